@@ -1,0 +1,124 @@
+// Package spec turns the API's Spec message, which keeps a user's spelling,
+// into a Gateway, which is typed, defaulted and known to be consistent.
+package spec
+
+import (
+	"net/netip"
+	"time"
+
+	"go4.org/netipx"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+// Name is a resource's name, as written. Names are compared ignoring case.
+type Name string
+
+// Gateway is a checked spec. Nothing in it changes after Parse. Its lists keep
+// the spec's order, and each resource is at the index of its message in Source.
+type Gateway struct {
+	Source *pb.Spec
+
+	Uplink       Uplink
+	Networks     []*Network
+	Reservations []*Reservation
+	Forwards     []*Forward
+	Upstreams    []netip.AddrPort // none: the gateway's own resolvers
+}
+
+// LinkSelector finds a link by name or, if Interface is empty, by MAC.
+type LinkSelector struct {
+	Interface string
+	MAC       MAC
+}
+
+// Uplink is the public link.
+type Uplink struct {
+	Link      LinkSelector
+	Addresses []netip.Prefix // host bits kept, sorted
+}
+
+// Network is a private link and the subnet on it.
+type Network struct {
+	Name       Name
+	Link       LinkSelector
+	Subnet     netip.Prefix
+	Address    netip.Addr
+	Masquerade bool
+	Domain     string // lower case, no final dot
+	DHCP       DHCP
+}
+
+// DHCP is one network's DHCP service.
+type DHCP struct {
+	Enabled, Dynamic, Probe   bool
+	PushDefaultRoute, PushDNS bool
+
+	// Pool holds only host addresses, but may span the gateway's and reserved ones.
+	Pool netipx.IPRange
+	Timers
+
+	DNSServers []netip.Addr
+	DNSSearch  []string
+	Routes     []Route
+	MTU        uint16 // 0: not sent
+}
+
+// Timers are a lease's times, in whole seconds, with Renew < Rebind < Lease.
+type Timers struct {
+	Lease, Renew, Rebind, Settle time.Duration
+}
+
+// Route is a route that hosts get through DHCP.
+type Route struct {
+	Destination netip.Prefix
+	Via         netip.Addr
+}
+
+// Reservation gives a host a fixed address.
+type Reservation struct {
+	Name    Name
+	Network *Network
+	MAC     MAC
+	IP      netip.Addr // zero: the agent pins one
+}
+
+// Target is the private end of a translation: a reservation's host, wherever it
+// is now, or else a fixed address.
+type Target struct {
+	Network     *Network
+	Reservation *Reservation
+	IP          netip.Addr
+}
+
+// Forward sends public ports to a private host.
+type Forward struct {
+	Name         Name
+	Protocols    []Protocol // TCP, UDP or both, in that order
+	PublicIP     netip.Addr // zero: the primary
+	PublicPorts  PortRange
+	Target       Target
+	PrivatePorts PortRange // one port, or as many as PublicPorts
+
+	// Sources are sorted, merged and of the forward's family. None means anyone.
+	Sources     []netipx.IPRange
+	ShadowLocal bool
+}
+
+// PrivatePort returns the port that the given public port maps to.
+func (f *Forward) PrivatePort(public uint16) uint16 {
+	if f.PrivatePorts.Len() == 1 {
+		return f.PrivatePorts.First
+	}
+	return f.PrivatePorts.First + (public - f.PublicPorts.First)
+}
+
+// NetworkOf returns the network that contains addr, or nil.
+func (g *Gateway) NetworkOf(addr netip.Addr) *Network {
+	for _, n := range g.Networks {
+		if n.Subnet.Contains(addr) {
+			return n
+		}
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package spec
+
+import (
+	"net"
+	"net/netip"
+	"strconv"
+)
+
+// MAC is an Ethernet address. Unlike net.HardwareAddr, it can key a map.
+type MAC [6]byte
+
+func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
+
+// IsZero reports whether m is unset.
+func (m MAC) IsZero() bool { return m == MAC{} }
+
+// IsHost reports whether a single machine can have m as its address.
+func (m MAC) IsHost() bool { return !m.IsZero() && m[0]&1 == 0 }
+
+// Protocol is an IP protocol number.
+type Protocol uint8
+
+// The protocols that the spec has names for.
+const (
+	ICMP   Protocol = 1
+	TCP    Protocol = 6
+	UDP    Protocol = 17
+	ICMPv6 Protocol = 58
+)
+
+func (p Protocol) String() string {
+	switch p {
+	case ICMP:
+		return "icmp"
+	case TCP:
+		return "tcp"
+	case UDP:
+		return "udp"
+	default:
+		return strconv.Itoa(int(p))
+	}
+}
+
+// PortRange is an inclusive range of ports.
+type PortRange struct{ First, Last uint16 }
+
+// Len returns the number of ports in r.
+func (r PortRange) Len() int { return int(r.Last) - int(r.First) + 1 }
+
+// Contains reports whether port lies in r.
+func (r PortRange) Contains(port uint16) bool { return r.First <= port && port <= r.Last }
+
+// Overlaps reports whether r and other share a port.
+func (r PortRange) Overlaps(other PortRange) bool {
+	return r.First <= other.Last && other.First <= r.Last
+}
+
+func (r PortRange) String() string {
+	if r.First == r.Last {
+		return strconv.Itoa(int(r.First))
+	}
+	return strconv.Itoa(int(r.First)) + "-" + strconv.Itoa(int(r.Last))
+}
+
+// Family is an IP version.
+type Family uint8
+
+// The two families.
+const (
+	IPv4 Family = 4
+	IPv6 Family = 6
+)
+
+// FamilyOf returns the family of addr. An unset address counts as IPv4, as the primary does.
+func FamilyOf(addr netip.Addr) Family {
+	if addr.Is6() {
+		return IPv6
+	}
+	return IPv4
+}
