@@ -1,0 +1,77 @@
+PREFIX  ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gwagent
+
+# TESTFLAGS go to `go test`, as in: make test TESTFLAGS='-v -run Hairpin'
+TESTFLAGS ?=
+
+# Tools are pinned here, so that go.mod lists only what the product needs.
+BUF                := $(CACHE)/tools/buf@v1.75.0/buf
+GOLANGCI_LINT      := $(CACHE)/tools/golangci-lint@v2.15.0/golangci-lint
+PROTOC_GEN_GO      := $(CACHE)/tools/protoc-gen-go@v1.36.12/protoc-gen-go
+PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
+
+GENERATE := PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
+
+.PHONY: build install demo test test-unit test-integration lint generate check-generated clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/gwagent ./cmd/gwagent
+
+# `sudo make install` installs what `make build` left, since root often has no Go on its PATH.
+bin/gwagent:
+	$(MAKE) build
+
+install: bin/gwagent
+	install -D -m 0755 bin/gwagent $(DESTDIR)$(PREFIX)/bin/gwagent
+	install -D -m 0644 systemd/gwagent.sysusers $(DESTDIR)$(PREFIX)/lib/sysusers.d/gwagent.conf
+	install -d $(DESTDIR)$(PREFIX)/lib/systemd/system
+	sed 's|/usr/bin/gwagent|$(PREFIX)/bin/gwagent|' systemd/gwagent.service \
+		>$(DESTDIR)$(PREFIX)/lib/systemd/system/gwagent.service
+
+demo: build
+	bin/gwagent demo
+
+test: test-unit test-integration
+
+test-unit:
+	go test -count=1 $(TESTFLAGS) $$(go list ./... | grep -v /integration)
+
+# The agent under test gets the race detector whenever the tests do. The tests
+# mostly wait for DHCP timers, so far more of them run at once than there are cores.
+test-integration:
+	go build $(filter -race,$(TESTFLAGS)) -o bin/test/gwagent ./cmd/gwagent
+	programs=$$(scripts/fetch-test-programs $(CACHE)/programs) && \
+	go test -count=1 -parallel=16 $(TESTFLAGS) \
+		-exec "$$([ $$(id -u) = 0 ] || echo sudo) env GWAGENT_TEST_BINARY=$(CURDIR)/bin/test/gwagent GWAGENT_TEST_PROGRAMS=$$programs" \
+		./integration
+
+lint: $(GOLANGCI_LINT) $(BUF)
+	$(GOLANGCI_LINT) run
+	$(BUF) lint
+
+generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
+	$(GENERATE)
+
+check-generated: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
+	$(GENERATE) --output "$$fresh" && \
+	diff -ru --exclude='*.proto' proto "$$fresh/proto"
+
+clean:
+	rm -rf bin
+
+# install-tool builds package $(1) at the version that the target's directory names.
+install-tool = GOBIN=$(@D) go install $(1)@$(lastword $(subst @, ,$(@D)))
+
+$(BUF):
+	$(call install-tool,github.com/bufbuild/buf/cmd/buf)
+
+$(GOLANGCI_LINT):
+	$(call install-tool,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
+
+$(PROTOC_GEN_GO):
+	$(call install-tool,google.golang.org/protobuf/cmd/protoc-gen-go)
+
+$(PROTOC_GEN_GO_GRPC):
+	$(call install-tool,google.golang.org/grpc/cmd/protoc-gen-go-grpc)
