@@ -1,0 +1,101 @@
+package dnsd
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// maxUDPSize is the largest message that crosses any usual path unfragmented.
+	maxUDPSize = 1232
+	// patience is how long an upstream gets while there is another to try.
+	patience = 1500 * time.Millisecond
+	// A query gets this many times that in all, which ends within the 5 s that a stub resolver waits.
+	patiencesPerQuery = 3
+)
+
+var errWrongReply = errors.New("the reply does not fit the query")
+
+// resolve returns the first verdict on the query that an upstream gives, or nil.
+func (u *upstreams) resolve(ctx context.Context, query *dns.Msg) *dns.Msg {
+	deadline := time.Now().Add(patiencesPerQuery * u.patience)
+	servers := u.ordered()
+	for i, server := range servers {
+		timeout := time.Until(deadline)
+		if timeout <= 0 {
+			break
+		}
+		if i < len(servers)-1 {
+			timeout = min(timeout, u.patience)
+		}
+		switch reply, err := ask(ctx, server, query, timeout); {
+		case ctx.Err() != nil:
+			return nil
+		case err != nil:
+			u.markDead(server, err)
+		case reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError:
+			return reply
+		}
+	}
+	return nil
+}
+
+// ask returns one upstream's whole reply. Of the client's query it passes on
+// only the question and flags: its id and EDNS options are for this hop.
+func ask(ctx context.Context, server netip.AddrPort, client *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	query := &dns.Msg{Question: client.Question}
+	query.RecursionDesired = client.RecursionDesired
+	query.CheckingDisabled = client.CheckingDisabled
+	query.AuthenticatedData = client.AuthenticatedData
+	opt := client.IsEdns0()
+	query.SetEdns0(maxUDPSize, opt != nil && opt.Do())
+
+	udp, tcp := &dns.Client{Net: "udp", Timeout: timeout}, &dns.Client{Net: "tcp", Timeout: timeout}
+	reply, err := exchange(ctx, udp, server, query)
+	if err == nil && reply.Rcode == dns.RcodeFormatError { // it may predate EDNS
+		query.Extra = nil
+		reply, err = exchange(ctx, udp, server, query)
+	}
+	// A reply that comes with an error is unreadable: most likely too big, and cut.
+	if reply != nil && (reply.Truncated || err != nil) {
+		return exchange(ctx, tcp, server, query)
+	}
+	return reply, err
+}
+
+// exchange uses a fresh id and a fresh connected socket, so a forger must guess both.
+func exchange(ctx context.Context, client *dns.Client, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
+	conn, err := client.DialContext(ctx, server.String())
+	if err != nil {
+		return nil, err
+	}
+	hangUp := func() { _ = conn.Close() }
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)() // the library heeds only a context's deadline
+
+	query.Id = dns.Id()
+	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, ctx.Err()
+	case err == nil && !answers(reply, query.Question[0]):
+		return nil, errWrongReply
+	}
+	return reply, err
+}
+
+func answers(reply *dns.Msg, asked dns.Question) bool {
+	if len(reply.Question) != 1 { // servers leave it out of some errors
+		return reply.Response && reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError
+	}
+	q := reply.Question[0]
+	return reply.Response && q.Qtype == asked.Qtype && q.Qclass == asked.Qclass && strings.EqualFold(q.Name, asked.Name)
+}

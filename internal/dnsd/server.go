@@ -1,0 +1,138 @@
+// Package dnsd is the DNS server of the private networks. It answers for each
+// network's own hosts, and forwards every other query.
+package dnsd
+
+import (
+	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+// Directory knows one network's hosts. It is asked on every query, from many
+// goroutines, so answers follow a host as it moves.
+type Directory interface {
+	// Addresses returns a host's addresses, of either family, or none if the
+	// name is unknown. The name is in lower case, lacks the domain and may hold dots.
+	Addresses(name string) []netip.Addr
+	// Name returns the name, without the domain, of the host at addr.
+	Name(addr netip.Addr) (string, bool)
+}
+
+// Zone is the DNS service of one network.
+type Zone struct {
+	Network   spec.Name
+	Link      int            // the index of the only link that is answered
+	Addresses []netip.Addr   // the gateway's, to listen on
+	Prefixes  []netip.Prefix // the network's: who may ask, and which reverse names are local
+	Domain    string
+	Recurse   bool // whether other names are forwarded
+	Hosts     Directory
+}
+
+// Server serves any number of zones. Its methods may be called concurrently.
+type Server struct {
+	log       *slog.Logger
+	port      uint16
+	upstreams *upstreams
+	serving   sync.WaitGroup
+
+	mu        sync.Mutex
+	quotas    map[spec.Name]*quotas
+	listeners map[endpoint]*listener
+}
+
+// New returns a server that listens nowhere until it is configured.
+func New(log *slog.Logger) *Server {
+	return &Server{
+		log:       log,
+		port:      53,
+		upstreams: newUpstreams(log, "/etc/resolv.conf"),
+		listeners: map[endpoint]*listener{},
+	}
+}
+
+// Configure makes the server serve exactly these zones. Without upstreams it
+// forwards to the gateway's own resolvers.
+//
+// It keeps the sockets that are still right, retries those that failed before,
+// and waits for no query. It returns an error for each network that lacks a
+// socket, which wraps [syscall.EADDRINUSE] if the port is taken.
+func (s *Server) Configure(zones []Zone, upstreams []netip.AddrPort) map[spec.Name]error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	s.closeUnwanted(zones)
+
+	failures := map[spec.Name]error{}
+	kept := make(map[spec.Name]*quotas, len(zones))
+	for _, given := range zones {
+		q := s.quotas[given.Network]
+		if q == nil {
+			q = newQuotas()
+		}
+		kept[given.Network] = q
+		if err := s.serve(newZone(given, q, s.upstreams), s.endpoints(given)); err != nil {
+			failures[given.Network] = err
+		}
+	}
+	s.quotas = kept
+
+	var own []netip.AddrPort
+	for at := range s.listeners {
+		own = append(own, at.addr)
+	}
+	s.upstreams.set(slices.Clone(upstreams), own)
+	return failures
+}
+
+// Close closes every socket, and returns once no Directory is in use.
+func (s *Server) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closeUnwanted(nil)
+	s.serving.Wait()
+}
+
+func (s *Server) endpoints(z Zone) []endpoint {
+	all := make([]endpoint, len(z.Addresses))
+	for i, addr := range z.Addresses {
+		all[i] = endpoint{link: z.Link, addr: netip.AddrPortFrom(addr, s.port)}
+	}
+	return all
+}
+
+// closeUnwanted also forgets listeners that broke, so that they are opened anew.
+func (s *Server) closeUnwanted(zones []Zone) {
+	var wanted []endpoint
+	for _, z := range zones {
+		wanted = append(wanted, s.endpoints(z)...)
+	}
+	for at, l := range s.listeners {
+		if l.closed() || !slices.Contains(wanted, at) {
+			l.close()
+			delete(s.listeners, at)
+		}
+	}
+}
+
+func (s *Server) serve(z *zone, endpoints []endpoint) error {
+	var failures []error
+	for _, at := range endpoints {
+		if l, ok := s.listeners[at]; ok {
+			l.zone.Store(z)
+			continue
+		}
+		l, err := listen(at, z)
+		if err != nil {
+			failures = append(failures, err)
+			continue
+		}
+		s.listeners[at] = l
+		l.start(&s.serving, s.log)
+	}
+	return errors.Join(failures...)
+}
