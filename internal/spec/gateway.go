@@ -4,6 +4,7 @@ package spec
 
 import (
 	"net/netip"
+	"strings"
 	"time"
 
 	"go4.org/netipx"
@@ -13,6 +14,9 @@ import (
 
 // Name is a resource's name, as written. Names are compared ignoring case.
 type Name string
+
+// Key returns n in lower case, for comparing and for keying a map.
+func (n Name) Key() Name { return Name(strings.ToLower(string(n))) }
 
 // Gateway is a checked spec. Nothing in it changes after Parse. Its lists keep
 // the spec's order, and each resource is at the index of its message in Source.
@@ -32,6 +36,14 @@ type LinkSelector struct {
 	MAC       MAC
 }
 
+// String returns the interface name or the MAC.
+func (s LinkSelector) String() string {
+	if s.Interface != "" {
+		return s.Interface
+	}
+	return s.MAC.String()
+}
+
 // Uplink is the public link.
 type Uplink struct {
 	Link      LinkSelector
@@ -47,6 +59,12 @@ type Network struct {
 	Masquerade bool
 	Domain     string // lower case, no final dot
 	DHCP       DHCP
+}
+
+// Hosts returns the subnet without its network and broadcast addresses.
+func (n *Network) Hosts() netipx.IPRange {
+	all := netipx.RangeOfPrefix(n.Subnet)
+	return netipx.IPRangeFrom(all.From().Next(), all.To().Prev())
 }
 
 // DHCP is one network's DHCP service.
@@ -111,6 +129,16 @@ func (f *Forward) PrivatePort(public uint16) uint16 {
 		return f.PrivatePorts.First
 	}
 	return f.PrivatePorts.First + (public - f.PublicPorts.First)
+}
+
+// Network returns the network with the given name, ignoring case, or nil.
+func (g *Gateway) Network(name Name) *Network {
+	for _, n := range g.Networks {
+		if strings.EqualFold(string(n.Name), string(name)) {
+			return n
+		}
+	}
+	return nil
 }
 
 // NetworkOf returns the network that contains addr, or nil.

@@ -1,0 +1,50 @@
+package spec
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+// MaxBytes is the largest spec, as a request or as a file.
+const MaxBytes = 32 << 20
+
+const (
+	maxNetworks     = 64
+	maxReservations = 65536
+	maxPortPairs    = 131072
+)
+
+// checkLimits runs before all else, because the limits bound the other checks' work.
+func checkLimits(src *pb.Spec) Violations {
+	var over Violations
+	check := func(field string, n, limit int, unit string) {
+		if n > limit {
+			over.refuse(place{field: field}, "has %d %s, and the limit is %d", n, unit, limit)
+		}
+	}
+	check(networksList, len(src.GetNetworks()), maxNetworks, "networks")
+	check(reservationsList, len(src.GetReservations()), maxReservations, "reservations")
+	check(forwardsList, countPortPairs(src.GetForwards()), maxPortPairs, "protocol-port pairs")
+	if over == nil {
+		// Updates could otherwise grow a spec that can no longer be sent whole.
+		check(specPath, proto.Size(src), MaxBytes, "bytes")
+	}
+	return over
+}
+
+// countPortPairs counts a forward with a bad value as one pair.
+func countPortPairs(forwards []*pb.Forward) int {
+	pairs := len(forwards)
+	if pairs > maxPortPairs {
+		return pairs
+	}
+	for _, f := range forwards {
+		protocols, protocolErr := parsePortProtocols(f.GetProtocol())
+		ports, portsErr := parsePorts(f.GetPublicPort())
+		if protocolErr == nil && portsErr == nil {
+			pairs += len(protocols)*ports.Len() - 1
+		}
+	}
+	return pairs
+}

@@ -1,0 +1,243 @@
+package spec
+
+import (
+	"fmt"
+	"math"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"go4.org/netipx"
+)
+
+// This file reads single values. Every function takes spaces around its text,
+// and every error starts with the quoted text.
+
+func misspelt(text, format string, args ...any) error {
+	return fmt.Errorf("%s %s", Quote(text), fmt.Sprintf(format, args...))
+}
+
+// given reports whether an optional value is set.
+func given(text string) bool { return strings.TrimSpace(text) != "" }
+
+func nameOf(text string) Name { return Name(strings.TrimSpace(text)) }
+
+// isWord reports whether s is 1 to 63 letters, digits, ".", "_" or "-".
+func isWord(s string) bool {
+	for i := range len(s) {
+		switch c := s[i]; {
+		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '.', c == '_', c == '-':
+		default:
+			return false
+		}
+	}
+	return len(s) >= 1 && len(s) <= 63
+}
+
+func parseName(text string) (Name, error) {
+	name := nameOf(text)
+	if !isWord(string(name)) {
+		return "", misspelt(text, `is not a name: use 1 to 63 letters, digits, ".", "_" or "-"`)
+	}
+	return name, nil
+}
+
+func parseInterface(text string) (string, error) {
+	s := strings.TrimSpace(text)
+	forbidden := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune("/:%", r) }
+	if len(s) > 15 || s == "." || s == ".." || strings.ContainsFunc(s, forbidden) {
+		return "", misspelt(text, `is not an interface name: use up to 15 ASCII characters, without spaces, "/", ":" or "%%"`)
+	}
+	return s, nil
+}
+
+// parseDomain returns a domain in lower case, without a final dot.
+func parseDomain(text string) (string, error) {
+	s := strings.TrimSuffix(strings.TrimSpace(text), ".")
+	ok := len(s) <= 253
+	for label := range strings.SplitSeq(s, ".") {
+		ok = ok && isWord(label) && label[0] != '-' && label[len(label)-1] != '-'
+	}
+	if !ok {
+		return "", misspelt(text, "is not a domain name such as app.internal")
+	}
+	return strings.ToLower(s), nil
+}
+
+// ParseMAC reads the address of a single machine, in either case, with ":", "-",
+// Cisco dots or nothing between octets. Groups need no leading zeros.
+func ParseMAC(text string) (MAC, error) {
+	s := strings.TrimSpace(text)
+	separator, groups := ":", 6
+	switch {
+	case strings.Contains(s, "-"):
+		separator = "-"
+	case strings.Contains(s, "."):
+		separator, groups = ".", 3
+	case len(s) == 12 && !strings.Contains(s, ":"):
+		groups = 1
+	}
+	var bits uint64
+	digits, ok := 12/groups, strings.Count(s, separator) == groups-1
+	for i := 0; ok && i < groups; i++ {
+		var group string
+		group, s, _ = strings.Cut(s, separator)
+		n, err := strconv.ParseUint(group, 16, 64)
+		ok = err == nil && len(group) <= digits
+		bits = bits<<(4*digits) | n
+	}
+	if !ok {
+		return MAC{}, misspelt(text, "is not a MAC address such as 02:00:5e:10:00:0a")
+	}
+	var mac MAC
+	for i := range mac {
+		mac[i] = byte(bits >> (40 - 8*i))
+	}
+	if !mac.IsHost() {
+		return MAC{}, misspelt(text, "is a multicast, broadcast or zero MAC address, which no machine has")
+	}
+	return mac, nil
+}
+
+// ParseDuration reads "90s", "15m", "1h30m", "1d", "1d12h" or bare seconds.
+func ParseDuration(text string) (time.Duration, error) {
+	s := strings.ToLower(strings.TrimSpace(text))
+	if _, err := strconv.ParseUint(s, 10, 64); err == nil {
+		s += "s"
+	}
+	days, rest, found := strings.Cut(s, "d")
+	if !found {
+		days, rest = "0", s
+	} else if rest == "" {
+		rest = "0s"
+	}
+	const day = 24 * time.Hour
+	n, daysErr := strconv.ParseUint(days, 10, 16)
+	d, err := time.ParseDuration(rest)
+	if daysErr != nil || err != nil || d < 0 || d > math.MaxInt64-time.Duration(n)*day {
+		return 0, misspelt(text, "is not a duration such as 90s, 15m, 1h30m or 1d")
+	}
+	return time.Duration(n)*day + d, nil
+}
+
+// FormatDuration writes d without its zero units: "1h", "1m30s", "0s".
+func FormatDuration(d time.Duration) string {
+	s := strings.Replace(d.String(), "m0s", "m", 1)
+	return strings.Replace(s, "h0m", "h", 1)
+}
+
+// isPlain refuses the two forms that netip takes but that match no packet.
+func isPlain(addr netip.Addr) bool { return addr.Zone() == "" && !addr.Is4In6() }
+
+// isUnicast reports whether a packet for addr goes to one machine.
+func isUnicast(addr netip.Addr) bool {
+	return addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast() || addr.IsLoopback()
+}
+
+func parseIPv4(text string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(strings.TrimSpace(text))
+	switch {
+	case err != nil:
+		return netip.Addr{}, misspelt(text, "is not an IPv4 address such as 10.0.0.20")
+	case !addr.Is4():
+		return netip.Addr{}, onlyIPv4(text)
+	case !isUnicast(addr):
+		return netip.Addr{}, misspelt(text, "is not a unicast address")
+	}
+	return addr, nil
+}
+
+func onlyIPv4(text string) error {
+	return misspelt(text, "is IPv6, and only IPv4 is supported here")
+}
+
+// ParsePrefix reads a CIDR of either family, or a bare address as a prefix of
+// its full length. It keeps host bits.
+func ParsePrefix(text string) (netip.Prefix, error) {
+	s := strings.TrimSpace(text)
+	if !strings.Contains(s, "/") {
+		if addr, err := netip.ParseAddr(s); err == nil && isPlain(addr) {
+			return netip.PrefixFrom(addr, addr.BitLen()), nil
+		}
+	} else if prefix, err := netip.ParsePrefix(s); err == nil && isPlain(prefix.Addr()) {
+		return prefix, nil
+	}
+	return netip.Prefix{}, misspelt(text, "is not an address or a CIDR such as 10.0.0.0/24")
+}
+
+// parseBlock reads an IPv4 prefix that stands for all of its addresses. Host
+// bits are refused, since either they or the length must be a mistake.
+func parseBlock(text string) (netip.Prefix, error) {
+	prefix, err := ParsePrefix(text)
+	switch {
+	case err != nil:
+		return netip.Prefix{}, err
+	case !prefix.Addr().Is4():
+		return netip.Prefix{}, onlyIPv4(text)
+	case prefix != prefix.Masked():
+		return netip.Prefix{}, misspelt(text, "has host bits set; did you mean %s?", prefix.Masked())
+	}
+	return prefix, nil
+}
+
+func parseIPRange(text string) (netipx.IPRange, error) {
+	low, high, _ := strings.Cut(text, "-")
+	from, fromErr := parseIPv4(low)
+	to, toErr := parseIPv4(high)
+	switch {
+	case fromErr != nil || toErr != nil:
+		return netipx.IPRange{}, misspelt(text, "is not an IPv4 range such as 10.0.0.100-10.0.0.199")
+	case to.Less(from):
+		return netipx.IPRange{}, misspelt(text, "ends before it starts")
+	}
+	return netipx.IPRangeFrom(from, to), nil
+}
+
+// parsePorts reads a port or a range, always in decimal.
+func parsePorts(text string) (PortRange, error) {
+	low, high := text, text
+	if i := strings.IndexAny(text, "-:"); i >= 0 {
+		low, high = text[:i], text[i+1:]
+	}
+	first, firstErr := strconv.ParseUint(strings.TrimSpace(low), 10, 16)
+	last, lastErr := strconv.ParseUint(strings.TrimSpace(high), 10, 16)
+	switch {
+	case firstErr != nil || lastErr != nil || first == 0:
+		return PortRange{}, misspelt(text, "is not a port from 1 to 65535 or a range such as 8000-8009")
+	case last < first:
+		return PortRange{}, misspelt(text, "ends before it starts")
+	}
+	return PortRange{uint16(first), uint16(last)}, nil
+}
+
+// Every forward shares one of these.
+var tcpOnly, udpOnly, tcpAndUDP = []Protocol{TCP}, []Protocol{UDP}, []Protocol{TCP, UDP}
+
+// parsePortProtocols reads a protocol that has ports. The default is both.
+func parsePortProtocols(text string) ([]Protocol, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "tcp":
+		return tcpOnly, nil
+	case "udp":
+		return udpOnly, nil
+	case "both", "":
+		return tcpAndUDP, nil
+	}
+	return nil, misspelt(text, "is not tcp, udp or both")
+}
+
+// parseResolver reads "ip" or "ip:port".
+func parseResolver(text string) (netip.AddrPort, error) {
+	s := strings.TrimSpace(text)
+	resolver, err := netip.ParseAddrPort(s)
+	if err != nil {
+		var addr netip.Addr
+		addr, err = netip.ParseAddr(s)
+		resolver = netip.AddrPortFrom(addr, dnsPort)
+	}
+	if err != nil || !isPlain(resolver.Addr()) || !isUnicast(resolver.Addr()) || resolver.Port() == 0 {
+		return netip.AddrPort{}, misspelt(text, "is not a resolver such as 192.0.2.53, 192.0.2.53:5353 or [2001:db8::53]:5353")
+	}
+	return resolver, nil
+}
