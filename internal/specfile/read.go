@@ -1,0 +1,63 @@
+// Package specfile reads and writes the API's Spec message as a YAML or JSON
+// file. It follows the message's descriptor, so a new field needs no code here.
+package specfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/gwagent/gwagent/internal/spec"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+// Load reads a spec file and checks the spec. An error from the second step is
+// spec.Violations.
+func Load(r io.Reader) (*spec.Gateway, error) {
+	src, err := Read(r)
+	if err != nil {
+		return nil, err
+	}
+	return spec.Parse(src)
+}
+
+// Read reads a YAML or JSON spec file, and keeps each value's text as written.
+// It checks only the file's form. The error has a line for each problem.
+func Read(r io.Reader) (*pb.Spec, error) {
+	data, err := io.ReadAll(io.LimitReader(r, spec.MaxBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("read spec: %w", err)
+	}
+	if len(data) > spec.MaxBytes {
+		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", spec.MaxBytes>>20)
+	}
+
+	out, d := &pb.Spec{}, newDecoder()
+	documents := yaml.NewDecoder(bytes.NewReader(data))
+	for filled := false; ; {
+		var document yaml.Node
+		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, errors.Join(d.err(), errors.New(strings.TrimPrefix(err.Error(), "yaml: ")))
+		}
+		root := document.Content[0]
+		if isEmpty(root) {
+			continue
+		}
+		if filled {
+			d.report(&document, nil, "a second document starts here, but a file holds one spec")
+			break
+		}
+		filled = true
+		d.message(root, out.ProtoReflect(), nil)
+	}
+	if err := d.err(); err != nil {
+		return nil, err
+	}
+	return out, nil
+}
