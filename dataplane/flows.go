@@ -1,0 +1,109 @@
+package dataplane
+
+import (
+	"net/netip"
+
+	"github.com/gwagent/gwagent/dataplane/internal/conntrack"
+	"github.com/gwagent/gwagent/dataplane/ruleset"
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+// A flowAction brings one live flow into line with the policy.
+type flowAction int
+
+const (
+	leave    flowAction = iota
+	cut                 // mark it, so that the table drops it both ways
+	restore             // take that mark off
+	forget              // delete it, so that its next packet is judged afresh
+	retarget            // replace it with one that has the new translation
+)
+
+// flowJudge compares live flows with what the policy would do to them today.
+type flowJudge struct {
+	policy   *ruleset.Policy
+	previous *ruleset.Policy // under which the flows were last judged, if that is known
+	routes   ruleset.Routes
+	departed map[netip.Addr]bool
+}
+
+func (j *flowJudge) decide(f *conntrack.Flow) (flowAction, ruleset.Verdict) {
+	source := f.Original.Source.Addr()
+	in, local := j.routes.Route(source)
+	if local {
+		return leave, ruleset.Verdict{}
+	}
+	packet := ruleset.Packet{In: in, Protocol: f.Protocol, Source: f.Original.Source, Destination: f.Original.Destination}
+	verdict := j.policy.Judge(packet, j.routes)
+	return j.action(f, packet, verdict), verdict
+}
+
+func (j *flowJudge) action(f *conntrack.Flow, packet ruleset.Packet, verdict ruleset.Verdict) flowAction {
+	dnat, isCut := f.DNAT(), f.Mark&ruleset.DeniedMark != 0
+	_, toGateway := j.routes.Route(f.Reply.Source.Addr())
+	allowed := verdict.Outcome == ruleset.Allow
+
+	switch {
+	case j.departed[f.Original.Source.Addr()], j.departed[f.Reply.Source.Addr()]:
+		return forget
+	case f.Expected:
+		return leave
+	case dnat.IsValid() && !j.policy.Translates(packet) && !j.wasOurs(packet, dnat):
+		return leave // another table translated it
+	case toGateway:
+		// A new forward takes the port, but not the session of whoever is logged in there.
+		if j.policy.Translates(packet) && (f.Protocol != spec.TCP || !f.Assured) {
+			return forget
+		}
+		return leave
+	case verdict.Outcome == ruleset.Unjudged && !dnat.IsValid():
+		return leave
+	case !allowed && isCut:
+		return leave
+	case !allowed:
+		return cut
+	case dnat == verdict.DNAT && f.SNAT() == verdict.SNAT && isCut:
+		return restore
+	case dnat == verdict.DNAT && f.SNAT() == verdict.SNAT:
+		return leave
+	case f.Protocol == spec.UDP && verdict.DNAT.IsValid():
+		// Were the entry just deleted, the old target's next datagram could
+		// claim the public port as its own, and keep the sender's traffic.
+		return retarget
+	default:
+		return forget
+	}
+}
+
+func (j *flowJudge) wasOurs(packet ruleset.Packet, dnat netip.AddrPort) bool {
+	if j.previous == nil {
+		return j.policy.Inside(dnat.Addr())
+	}
+	return j.previous.Translates(packet) || j.previous.Inside(dnat.Addr()) && !j.policy.Inside(dnat.Addr())
+}
+
+// scanFlows walks the live flows once, and edits those that the policy no longer agrees with.
+func (p *pass) scanFlows(policy *ruleset.Policy, departed []netip.Addr) error {
+	routes, err := readRoutes(p.rtnl)
+	if err != nil {
+		return err
+	}
+	judge := flowJudge{policy: policy, previous: p.flowsJudgedBy, routes: routes, departed: map[netip.Addr]bool{}}
+	for _, addr := range departed {
+		judge.departed[addr] = true
+	}
+	return p.flows.Walk(func(f *conntrack.Flow) error {
+		switch action, verdict := judge.decide(f); action {
+		case cut:
+			return p.flows.SetMark(f, ruleset.DeniedMark, ruleset.DeniedMark)
+		case restore:
+			return p.flows.SetMark(f, 0, ruleset.DeniedMark)
+		case forget:
+			return p.flows.Delete(f)
+		case retarget:
+			return p.flows.Retarget(f, verdict.DNAT, verdict.SNAT)
+		default:
+			return nil
+		}
+	})
+}

@@ -1,0 +1,122 @@
+package dataplane
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/gwagent/gwagent/dataplane/ruleset"
+)
+
+// Report is what a pass found. Its lists are parallel to the gateway's.
+type Report struct {
+	Uplink   UplinkReport
+	Networks []NetworkReport
+	Forwards []ForwardReport
+	Warnings []*Problem
+
+	Drift        []string // outside changes that the pass undid
+	Commits      int
+	ScannedFlows bool
+
+	policy *ruleset.Policy
+}
+
+// UplinkReport is the state of the public link.
+type UplinkReport struct {
+	Problem   *Problem
+	Link      Link
+	Primary   netip.Addr
+	Addresses []netip.Addr
+}
+
+// NetworkReport is the state of one network.
+type NetworkReport struct {
+	Problem *Problem
+	Link    Link
+	Ready   bool // the link is up and has the gateway's address, so hosts can be served
+}
+
+// ForwardReport is the state of one forward.
+type ForwardReport struct {
+	Problem        *Problem
+	Public, Target netip.Addr
+}
+
+// Problem is why a resource is not applied, or a warning.
+type Problem struct {
+	Reason  Reason
+	Message string
+	Failed  bool // rather than pending
+
+	// A conflict with the machine names the field to blame. A write that would cause one is refused.
+	field, value string
+}
+
+// Reason is a stable name for a problem.
+type Reason string
+
+// Reasons for which a resource is pending.
+const (
+	LinkAbsent      Reason = "LINK_ABSENT"
+	LinkDown        Reason = "LINK_DOWN"
+	NoPublicAddress Reason = "NO_PUBLIC_ADDRESS"
+	NetworkNotReady Reason = "NETWORK_NOT_READY"
+	TargetHeld      Reason = "TARGET_HELD"
+)
+
+// Reasons for which a resource has failed.
+const (
+	LinkAmbiguous   Reason = "LINK_AMBIGUOUS"
+	LinkInUse       Reason = "LINK_IN_USE"
+	SubnetOverlap   Reason = "SUBNET_OVERLAP"
+	PortConflict    Reason = "PORT_CONFLICT"
+	ShadowsListener Reason = "SHADOWS_LISTENER"
+	ShadowsAPI      Reason = "SHADOWS_API"
+	KernelRefused   Reason = "KERNEL_REFUSED"
+)
+
+// Reasons of warnings.
+const (
+	ForeignDropPolicy Reason = "FOREIGN_DROP_POLICY"
+	NoCarrier         Reason = "NO_CARRIER"
+	LedgerProblem     Reason = "LEDGER_PROBLEM"
+	ListenersUnknown  Reason = "LISTENERS_UNKNOWN"
+)
+
+func pending(reason Reason, format string, args ...any) *Problem {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+func warning(reason Reason, format string, args ...any) *Problem {
+	return pending(reason, format, args...)
+}
+
+func failed(reason Reason, format string, args ...any) *Problem {
+	p := pending(reason, format, args...)
+	p.Failed = true
+	return p
+}
+
+func refused(err error) *Problem { return failed(KernelRefused, "%v", err) }
+
+func (p *Problem) blaming(field string, value fmt.Stringer) *Problem {
+	p.field, p.value = field, value.String()
+	return p
+}
+
+// failAll marks every resource that would otherwise count as applied.
+func (r *Report) failAll(err error) {
+	problem := refused(err)
+	fail := func(p **Problem) {
+		if *p == nil || !(*p).Failed {
+			*p = problem
+		}
+	}
+	fail(&r.Uplink.Problem)
+	for i := range r.Networks {
+		fail(&r.Networks[i].Problem)
+	}
+	for i := range r.Forwards {
+		fail(&r.Forwards[i].Problem)
+	}
+}

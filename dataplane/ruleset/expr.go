@@ -1,0 +1,241 @@
+package ruleset
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+// This file is the vocabulary that the chains are written in. Each term is the
+// bytecode that nft itself would produce, or close enough for nft to print it
+// and load it again: operators save and restore rulesets.
+
+func rule(terms ...Rule) Rule { return slices.Concat(terms...) }
+
+// register names the n-th 32-bit register as the kernel does when it reports a
+// rule: by the 128-bit register that starts there, if one does.
+func register(n uint32) uint32 {
+	if n%4 == 0 {
+		return unix.NFT_REG_1 + n/4
+	}
+	return unix.NFT_REG32_00 + n
+}
+
+// A field is something that a rule can load from a packet or its flow.
+type field struct {
+	kind nftables.SetDatatype
+	load func(register uint32) expr.Any
+}
+
+func meta(kind nftables.SetDatatype, key expr.MetaKey) field {
+	return field{kind, func(r uint32) expr.Any { return &expr.Meta{Key: key, Register: r} }}
+}
+
+func header(kind nftables.SetDatatype, base expr.PayloadBase, offset uint32) field {
+	return field{kind, func(r uint32) expr.Any {
+		return &expr.Payload{DestRegister: r, Base: base, Offset: offset, Len: kind.Bytes}
+	}}
+}
+
+func conntrack(kind nftables.SetDatatype, key expr.CtKey) field {
+	return field{kind, func(r uint32) expr.Any { return &expr.Ct{Key: key, Register: r} }}
+}
+
+var (
+	iif      = meta(nftables.TypeIFIndex, expr.MetaKeyIIF)
+	oif      = meta(nftables.TypeIFIndex, expr.MetaKeyOIF)
+	nfproto  = meta(nftables.TypeNFProto, expr.MetaKeyNFPROTO)
+	l4proto  = meta(nftables.TypeInetProto, expr.MetaKeyL4PROTO)
+	dport    = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2)
+	tcpFlags = header(nftables.TypeTCPFlag, expr.PayloadBaseTransportHeader, 13)
+	ctState  = conntrack(nftables.TypeCTState, expr.CtKeySTATE)
+	ctStatus = conntrack(nftables.TypeCTStatus, expr.CtKeySTATUS)
+	ctMark   = conntrack(nftables.TypeMark, expr.CtKeyMARK)
+)
+
+func (f field) compare(op expr.CmpOp, value []byte) Rule {
+	return Rule{f.load(1), &expr.Cmp{Op: op, Register: 1, Data: value}}
+}
+
+func (f field) is(value ...byte) Rule { return f.compare(expr.CmpOpEq, value) }
+
+// and loads the field and keeps only the bits of mask.
+func (f field) and(mask []byte) Rule {
+	return Rule{f.load(1), &expr.Bitwise{
+		SourceRegister: 1, DestRegister: 1, Len: f.kind.Bytes, Mask: mask, Xor: make([]byte, len(mask)),
+	}}
+}
+
+func (f field) masked(mask []byte, op expr.CmpOp, value []byte) Rule {
+	return append(f.and(mask), &expr.Cmp{Op: op, Register: 1, Data: value})
+}
+
+func (f field) has(bits uint32) Rule   { return f.masked(native(bits), expr.CmpOpNeq, native(0)) }
+func (f field) lacks(bits uint32) Rule { return f.masked(native(bits), expr.CmpOpEq, native(0)) }
+
+func (f field) within(r netipx.IPRange) Rule {
+	prefix, ok := r.Prefix()
+	switch {
+	case !ok:
+		return f.between(r.From().AsSlice(), r.To().AsSlice())
+	case prefix.IsSingleIP():
+		return f.is(prefix.Addr().AsSlice()...)
+	default:
+		return f.masked(net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen()), expr.CmpOpEq, prefix.Addr().AsSlice())
+	}
+}
+
+func (f field) between(first, last []byte) Rule {
+	return Rule{f.load(1), &expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: first, ToData: last}}
+}
+
+func (f field) in(set string) Rule    { return fields{f}.in(set) }
+func (f field) notIn(set string) Rule { return fields{f}.notIn(set) }
+
+// fields are concatenated to form a set's key or a map's value.
+type fields []field
+
+func (fs fields) load() Rule {
+	var r Rule
+	var words uint32
+	for _, f := range fs {
+		r = append(r, f.load(register(words)))
+		words += (f.kind.Bytes + 3) / 4
+	}
+	return r
+}
+
+func (fs fields) in(set string) Rule {
+	return append(fs.load(), &expr.Lookup{SourceRegister: 1, SetName: set})
+}
+
+func (fs fields) notIn(set string) Rule {
+	return append(fs.load(), &expr.Lookup{SourceRegister: 1, SetName: set, Invert: true})
+}
+
+func (fs fields) kind() nftables.SetDatatype {
+	if len(fs) == 1 {
+		return fs[0].kind
+	}
+	kinds := make([]nftables.SetDatatype, len(fs))
+	for i, f := range fs {
+		kinds[i] = f.kind
+	}
+	return nftables.MustConcatSetType(kinds...)
+}
+
+// mappedBy replaces the loaded key with its value in a map, or ends the rule.
+func mappedBy(set string) Rule {
+	return Rule{&expr.Lookup{SourceRegister: 1, DestRegister: 1, IsDestRegSet: true, SetName: set}}
+}
+
+// A family holds what differs between IPv4 and IPv6.
+type family struct {
+	suffix       string // of its sets' names
+	number       byte
+	saddr, daddr field
+}
+
+var (
+	ipv4 = &family{
+		"4", unix.NFPROTO_IPV4,
+		header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 12),
+		header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 16),
+	}
+	ipv6 = &family{
+		"6", unix.NFPROTO_IPV6,
+		header(nftables.TypeIP6Addr, expr.PayloadBaseNetworkHeader, 8),
+		header(nftables.TypeIP6Addr, expr.PayloadBaseNetworkHeader, 24),
+	}
+)
+
+func familyOf(addr netip.Addr) *family {
+	if addr.Is6() {
+		return ipv6
+	}
+	return ipv4
+}
+
+// only must come before any use of the family's fields.
+func (f *family) only() Rule { return nfproto.is(f.number) }
+
+func from(p netip.Prefix) Rule {
+	f := familyOf(p.Addr())
+	return rule(f.only(), f.saddr.within(netipx.RangeOfPrefix(p)))
+}
+
+func to(p netip.Prefix) Rule {
+	f := familyOf(p.Addr())
+	return rule(f.only(), f.daddr.within(netipx.RangeOfPrefix(p)))
+}
+
+func protocol(p spec.Protocol) Rule { return l4proto.is(byte(p)) }
+
+// translate rewrites an address to the one in the first register.
+func (f *family) translate(kind expr.NATType) *expr.NAT {
+	return &expr.NAT{Type: kind, Family: uint32(f.number), RegAddrMin: 1, RegAddrMax: 1}
+}
+
+func snatTo(addr netip.Addr) Rule {
+	return Rule{&expr.Immediate{Register: 1, Data: addr.AsSlice()}, familyOf(addr).translate(expr.NATTypeSourceNAT)}
+}
+
+// dnatWithPort rewrites the destination to the address and port just mapped.
+func (f *family) dnatWithPort() Rule {
+	nat := f.translate(expr.NATTypeDestNAT)
+	port := register(f.daddr.kind.Bytes / 4)
+	nat.RegProtoMin, nat.RegProtoMax, nat.Specified = port, port, true
+	return Rule{nat}
+}
+
+// Bits of a TCP header and of a conntrack entry's status.
+const (
+	tcpFIN, tcpSYN, tcpRST, tcpACK = 0x01, 0x02, 0x04, 0x10
+
+	statusConfirmed, statusDNAT = 1 << 3, 1 << 5
+)
+
+var (
+	accept = Rule{&expr.Verdict{Kind: expr.VerdictAccept}}
+	back   = Rule{&expr.Verdict{Kind: expr.VerdictReturn}}
+	reset  = Rule{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
+
+	midStream = rule(protocol(spec.TCP),
+		tcpFlags.masked([]byte{tcpFIN | tcpSYN | tcpRST | tcpACK}, expr.CmpOpNeq, []byte{tcpSYN}))
+
+	// clampMSS lowers a SYN's segment size to what the routes both ways can carry.
+	clampMSS = rule(protocol(spec.TCP), tcpFlags.masked([]byte{tcpSYN | tcpRST}, expr.CmpOpEq, []byte{tcpSYN}), Rule{
+		&expr.Rt{Register: 1, Key: expr.RtTCPMSS},
+		&expr.Byteorder{SourceRegister: 1, DestRegister: 1, Op: expr.ByteorderHton, Len: 2, Size: 2},
+		&expr.Exthdr{SourceRegister: 1, Op: expr.ExthdrOpTcpopt, Type: unix.TCP_MAXSEG, Offset: 2, Len: 2},
+	})
+
+	// noRouteBack matches a source that is not routed to the link that it came from.
+	noRouteBack = Rule{
+		&expr.Fib{Register: 1, FlagSADDR: true, FlagIIF: true, ResultOIF: true},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: native(0)},
+	}
+)
+
+func jump(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
+func goTo(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain}} }
+
+func count(counter string) Rule {
+	return Rule{&expr.Objref{Type: int(nftables.ObjTypeCounter), Name: counter}}
+}
+
+func drop(why Cause) Rule {
+	return append(count(why.counter()), &expr.Verdict{Kind: expr.VerdictDrop})
+}
+
+func native(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }
+
+func (l Link) bytes() []byte { return native(uint32(l)) }

@@ -1,0 +1,80 @@
+package ruleset
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/google/nftables"
+
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+// maxPorts sizes the sets of forwarded ports. A set without a size is resized
+// in the background, and a dump of it then repeats and omits elements.
+const maxPorts = 131072
+
+var portProtocols = []spec.Protocol{spec.TCP, spec.UDP}
+
+// Every forwarded port is in forwarded, and in targets unless its forward drops.
+// They are two because Linux 6.1 cannot test a map for membership. Both hold an
+// element a port: a range in a map would send every port to the first one.
+func (f *family) forwarded() string { return "forwarded" + f.suffix }
+func (f *family) targets() string   { return "pat" + f.suffix }
+
+// A port in restricted is open only to its entries in sources. There is one of
+// those a protocol, because nft cannot reload a protocol in a key with ranges.
+func (f *family) restricted() string             { return "restricted" + f.suffix }
+func (f *family) sources(p spec.Protocol) string { return "sources" + f.suffix + "_" + p.String() }
+
+func (f *family) publicPort() fields { return fields{f.daddr, l4proto, dport} }
+func (f *family) sourceKey() fields  { return fields{f.daddr, dport, f.saddr} }
+
+func (c *compiler) forwardSets(f *family, forwards []Forward) {
+	ports := f.publicPort().kind()
+	forwarded := c.set(nftables.Set{Name: f.forwarded(), KeyType: ports, Size: maxPorts})
+	restricted := c.set(nftables.Set{Name: f.restricted(), KeyType: ports, Size: maxPorts})
+	targets := c.set(nftables.Set{
+		Name: f.targets(), KeyType: ports, Size: maxPorts, IsMap: true, DataType: fields{f.daddr, dport}.kind(),
+	})
+	sources := map[spec.Protocol]Elements{}
+	for _, p := range portProtocols {
+		sources[p] = c.set(nftables.Set{Name: f.sources(p), KeyType: f.sourceKey().kind(), Interval: true, Concatenation: true})
+	}
+
+	for _, forward := range forwards {
+		if familyOf(forward.Public) != f {
+			continue
+		}
+		first, last := forward.PublicPorts.First, forward.PublicPorts.Last
+		for _, p := range forward.Protocols {
+			for offset := range forward.PublicPorts.Len() {
+				port := first + uint16(offset)
+				key := portKey(forward.Public, p, port)
+				forwarded[key] = ""
+				if forward.To.IsValid() {
+					targets[key] = Value(addrPort(forward.To, forward.PrivatePort(port)))
+				}
+				if len(forward.Sources) > 0 {
+					restricted[key] = ""
+				}
+			}
+			for _, source := range forward.Sources {
+				low := append(addrPort(forward.Public, first), source.From().AsSlice()...)
+				high := append(addrPort(forward.Public, last), source.To().AsSlice()...)
+				sources[p][Key(low)+Key(high)] = ""
+			}
+		}
+	}
+}
+
+// In a concatenation, each field is padded to four bytes.
+
+func portKey(addr netip.Addr, p spec.Protocol, port uint16) Key {
+	return Key(appendPort(append(addr.AsSlice(), byte(p), 0, 0, 0), port))
+}
+
+func addrPort(addr netip.Addr, port uint16) []byte { return appendPort(addr.AsSlice(), port) }
+
+func appendPort(b []byte, port uint16) []byte {
+	return append(binary.BigEndian.AppendUint16(b, port), 0, 0)
+}
