@@ -1,0 +1,89 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/gwagent/gwagent/internal/render"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// unreachableError is a failure to reach the agent, and its likely remedy.
+type unreachableError struct {
+	where, why, remedy string
+	lasting            bool // waiting will not help
+}
+
+func (e *unreachableError) Error() string {
+	return fmt.Sprintf("cannot reach the agent at %s: %s\n%s", e.where, e.why, e.remedy)
+}
+
+// explain turns the error of an RPC into one for people.
+func (c *client) explain(err error) error {
+	s := status.Convert(err)
+	for _, detail := range s.Details() {
+		if v, ok := detail.(*pb.Violations); ok {
+			return errors.New("the agent refused the spec, and nothing changed:\n" + render.Violations(v.GetViolations()))
+		}
+	}
+	switch s.Code() {
+	case codes.Unavailable:
+		return c.unreachable(s.Message())
+	case codes.DeadlineExceeded:
+		return fmt.Errorf("the agent at %s did not answer within %s", c.where(), &c.timeout)
+	case codes.Canceled:
+		return errInterrupted
+	default:
+		return fmt.Errorf("%s (%s)", render.Line(s.Message()), s.Code())
+	}
+}
+
+func (c *client) where() string { return cmp.Or(c.address, c.socket) }
+
+// unreachable goes by the message, since gRPC keeps nothing else of a connection's error.
+func (c *client) unreachable(message string) error {
+	e := &unreachableError{where: c.where(), why: render.Line(cause(message))}
+	switch local := c.address == ""; {
+	case local && strings.Contains(message, "permission denied"):
+		e.remedy, e.lasting = "Use sudo, or join the group that owns the socket.", true
+	case local:
+		e.remedy = `Is it running? Start it with "systemctl start gwagent" or "gwagent run", or give its --socket.`
+	case strings.Contains(message, "x509:"):
+		e.remedy, e.lasting = "The agent's certificate was not accepted. Check --tls-ca and --tls-server-name.", true
+	case strings.Contains(message, "remote error: tls:"):
+		e.remedy, e.lasting = "The agent did not accept --tls-cert. Check its dates, and the agent's --tls-client-ca and --tls-client-name.", true
+	case strings.Contains(message, "Error while dialing"):
+		e.remedy = "Is it running with --listen, and is that port open to this machine?"
+	default: // in TLS 1.3, a refusal can be lost in the reset that follows it
+		e.remedy = "Check that this is the agent's --listen port, and that it accepts --tls-cert."
+	}
+	return e
+}
+
+// cause strips gRPC's wrapping from a connection's error.
+func cause(message string) string {
+	if inner, ok := strings.CutPrefix(message, "connection error: desc = "); ok {
+		message = strings.TrimPrefix(strings.Trim(inner, `"`), "transport: ")
+	}
+	if _, reason, ok := strings.Cut(message, ": connect: "); ok {
+		return reason
+	}
+	return message
+}
+
+// outcomeUnknown reports whether a write that failed with err may have been stored.
+func outcomeUnknown(err error) bool {
+	switch s := status.Convert(err); s.Code() {
+	case codes.InvalidArgument, codes.FailedPrecondition, codes.Aborted:
+		return false
+	default:
+		return !strings.HasPrefix(s.Message(), "connection error:") // it was never sent
+	}
+}

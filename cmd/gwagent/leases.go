@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gwagent/gwagent/internal/render"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+func newLeasesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "leases",
+		Short: "List the addresses that hosts hold",
+		Args:  cobra.NoArgs,
+	}
+	c, flags, request := newClient(cmd, askTimeout), cmd.Flags(), &pb.ListLeasesRequest{}
+	asJSON := flags.Bool("json", false, "print the API's response, with every page in one")
+	flags.StringVar(&request.Network, "network", "", "only leases of the network with this `name`")
+	flags.StringVar(&request.Mac, "mac", "", "only leases of the host with this `MAC`")
+	flags.StringVar(&request.Ip, "ip", "", "only leases within this `address` or CIDR")
+	flags.BoolVar(&request.MovingOnly, "moving", false, "only leases whose host has to move")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return c.run(cmd, func(ctx context.Context) error {
+			leases, err := c.allLeases(ctx, request)
+			if err != nil {
+				return err
+			}
+			out := outputOf(cmd)
+			if *asJSON {
+				return out.printJSON(render.JSON{}, &pb.ListLeasesResponse{Leases: leases})
+			}
+			return out.print(out.view().Leases(leases))
+		})
+	}
+	return cmd
+}
+
+func (c *client) allLeases(ctx context.Context, request *pb.ListLeasesRequest) ([]*pb.Lease, error) {
+	var all []*pb.Lease
+	for {
+		page, err := c.ListLeases(ctx, request)
+		if err != nil {
+			return nil, c.explain(err)
+		}
+		all = append(all, page.GetLeases()...)
+		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+			return all, nil
+		}
+	}
+}

@@ -1,0 +1,86 @@
+package render
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+// longList is the most applied resources of one kind that are shown unasked.
+const longList = 20
+
+// Status gives the headline, a table for each kind of resource, and any warnings.
+func (v View) Status(s *pb.Status) string {
+	blocks := []string{v.Headline(s)}
+	for _, l := range lists(s) {
+		blocks = append(blocks, v.list(l))
+	}
+	blocks = append(blocks, v.notes(s)+v.Warnings(s))
+	return strings.Join(slices.DeleteFunc(blocks, func(b string) bool { return b == "" }), "\n")
+}
+
+// Headline is one line that starts with "converged", "pending", "failed" or "not configured".
+func (v View) Headline(s *pb.Status) string {
+	switch {
+	case s.GetConverged():
+		return fmt.Sprintf("%s, generation %d\n", v.paint(green, "converged"), s.GetGeneration())
+	case s.GetReason() != "" && s.GetReason() != "NOT_CONFIGURED":
+		return fmt.Sprintf("%s: %s\n", v.paint(red, "failed"), explain(s.GetMessage(), s.GetReason()))
+	case s.GetGeneration() == 0:
+		return v.paint(yellow, "not configured") + ": send a spec with \"gwagent apply -f FILE\"\n"
+	}
+	word := v.paint(yellow, "pending")
+	if Failures(s) > 0 {
+		word = v.paint(red, "failed")
+	}
+	return fmt.Sprintf("%s, generation %d: %d of %s not applied\n",
+		word, s.GetGeneration(), len(unapplied(s)), count(len(resources(s)), "resource"))
+}
+
+func (v View) list(l list) string {
+	shown, summary := l.resources, ""
+	rest := slices.DeleteFunc(slices.Clone(shown), resource.applied)
+	if applied := len(shown) - len(rest); applied > longList && !v.All && !l.whole {
+		shown, summary = rest, fmt.Sprintf("%d %s applied (--all lists them)\n", applied, l.field)
+	}
+	if len(shown) == 0 {
+		return summary
+	}
+	t := newTable(l.headings, "STATE")
+	for _, r := range shown {
+		t.row(r.cells, v.state(r))
+	}
+	return t.String() + summary
+}
+
+// notes tell of trouble that the agent dealt with by itself.
+func (v View) notes(s *pb.Status) string {
+	var b strings.Builder
+	for _, n := range s.GetNetworks() {
+		conflicts := n.GetPool().GetConflicts()
+		for i, c := range conflicts {
+			if i == longList && !v.All {
+				fmt.Fprintf(&b, "set aside: %d more in %s (--all lists them)\n", len(conflicts)-i, Line(n.GetName()))
+				break
+			}
+			fmt.Fprintf(&b, "set aside: %s in %s, used by %s, tried again %s\n", Line(c.GetIp()), Line(n.GetName()),
+				explain(orElse(c.GetMac(), "another machine"), c.GetReason()), orElse(v.relative(c.GetUntil()), "later"))
+		}
+	}
+	if a := s.GetActivity(); a.GetDriftRepairs() > 0 {
+		fmt.Fprintf(&b, "drift: repaired %s, last %s: %s\n",
+			count(int(a.GetDriftRepairs()), "time"), v.relative(a.GetLastDriftTime()), Line(a.GetLastDrift()))
+	}
+	return b.String()
+}
+
+// Warnings gives a line for each of the status's warnings.
+func (v View) Warnings(s *pb.Status) string {
+	var b strings.Builder
+	for _, w := range s.GetWarnings() {
+		fmt.Fprintf(&b, "%s: %s\n", v.paint(yellow, "warning"), explain(w.GetMessage(), w.GetReason()))
+	}
+	return b.String()
+}
