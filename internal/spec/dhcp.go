@@ -51,9 +51,10 @@ func (p *parser) dhcp(at place, src *pb.Dhcp, n *Network) DHCP {
 
 // pool trims the gateway's address off either end, so that a pool has one form.
 func (p *parser) pool(at place, text string, n *Network) netipx.IPRange {
-	pool := n.Hosts()
+	hosts := n.Hosts()
+	pool := hosts
 	if given(text) {
-		hosts, ok := pool, false
+		var ok bool
 		if pool, ok = read(p, at, text, parseIPRange); !ok || !hosts.IsValid() {
 			return netipx.IPRange{}
 		}

@@ -25,7 +25,8 @@ func (p *parser) link(at place, name, mac string) LinkSelector {
 	if !p.exactlyOne(at, "interface", name, "mac", mac) {
 		return link
 	}
-	text, ok := name, false
+	var ok bool
+	text := name
 	if given(name) {
 		at = at.dot("interface")
 		link.Interface, ok = read(p, at, text, parseInterface)

@@ -29,7 +29,7 @@ type Violation struct {
 }
 
 // Violations is everything wrong with a spec.
-type Violations []Violation
+type Violations []Violation //nolint:errname // named after the API's message
 
 // Error returns one line for each violation.
 func (vs Violations) Error() string {

@@ -29,8 +29,6 @@ type decoder struct {
 	budget int // values left to visit; negative once the walk is given up
 }
 
-func newDecoder() *decoder { return &decoder{budget: maxValues} }
-
 // visit follows an alias and charges for the node. It returns nil for a node
 // that must not be read.
 func (d *decoder) visit(node *yaml.Node, at *path) *yaml.Node {

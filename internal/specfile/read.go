@@ -3,13 +3,8 @@
 package specfile
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"io"
-	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -35,26 +30,17 @@ func Read(r io.Reader) (*pb.Spec, error) {
 	if len(data) > spec.MaxBytes {
 		return nil, fmt.Errorf("the file is larger than the limit of %d MiB", spec.MaxBytes>>20)
 	}
+	documents, err := parse(data)
+	if err != nil {
+		return nil, err
+	}
 
-	out, d := &pb.Spec{}, newDecoder()
-	documents := yaml.NewDecoder(bytes.NewReader(data))
-	for filled := false; ; {
-		var document yaml.Node
-		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, errors.Join(d.err(), errors.New(strings.TrimPrefix(err.Error(), "yaml: ")))
-		}
-		root := document.Content[0]
-		if isEmpty(root) {
-			continue
-		}
-		if filled {
-			d.report(&document, nil, "a second document starts here, but a file holds one spec")
-			break
-		}
-		filled = true
-		d.message(root, out.ProtoReflect(), nil)
+	out, d := &pb.Spec{}, decoder{budget: maxValues}
+	if len(documents) > 0 {
+		d.message(documents[0].Content[0], out.ProtoReflect(), nil)
+	}
+	if len(documents) > 1 {
+		d.report(documents[1], nil, "a second document starts here, but a file holds one spec")
 	}
 	if err := d.err(); err != nil {
 		return nil, err
