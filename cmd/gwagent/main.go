@@ -40,6 +40,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newApplyCommand(),
 		newCheckCommand(),
+		newDemoCommand(),
 		newDiffCommand(),
 		newGetCommand(),
 		newLeasesCommand(),

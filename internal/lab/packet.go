@@ -1,0 +1,143 @@
+package lab
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Protocol is an IP protocol number.
+type Protocol uint8
+
+// The protocols that a Packet has ports for.
+const (
+	TCP Protocol = 6
+	UDP Protocol = 17
+)
+
+// String returns the protocol's name as package net spells it.
+func (p Protocol) String() string {
+	switch p {
+	case TCP:
+		return "tcp"
+	case UDP:
+		return "udp"
+	default:
+		return fmt.Sprint("ip:", uint8(p))
+	}
+}
+
+// TCPFlags are the flags of a TCP segment.
+type TCPFlags uint8
+
+// The flags, with their values on the wire.
+const (
+	FIN TCPFlags = 0x01
+	SYN TCPFlags = 0x02
+	RST TCPFlags = 0x04
+	ACK TCPFlags = 0x10
+)
+
+// Packet is an IPv4 packet.
+type Packet struct {
+	Protocol Protocol
+	From, To netip.AddrPort
+	Payload  []byte
+
+	// For TCP only.
+	Flags    TCPFlags
+	Seq, Ack uint32
+}
+
+func (p Packet) String() string {
+	return fmt.Sprintf("%s %s > %s", p.Protocol, p.From, p.To)
+}
+
+const (
+	ipHeaderLen  = 20
+	tcpHeaderLen = 20
+	udpHeaderLen = 8
+)
+
+var be = binary.BigEndian
+
+func (p Packet) marshal() []byte {
+	addresses := slices.Concat(p.From.Addr().AsSlice(), p.To.Addr().AsSlice())
+	body := p.marshalBody(addresses)
+
+	header := make([]byte, ipHeaderLen)
+	header[0] = 4<<4 | ipHeaderLen/4
+	be.PutUint16(header[2:], uint16(ipHeaderLen+len(body)))
+	header[8] = 64 // TTL
+	header[9] = byte(p.Protocol)
+	copy(header[12:], addresses)
+	be.PutUint16(header[10:], checksum(header))
+	return slices.Concat(header, body)
+}
+
+func (p Packet) marshalBody(addresses []byte) []byte {
+	var header []byte
+	var checksumAt int
+	switch p.Protocol {
+	case TCP:
+		header, checksumAt = make([]byte, tcpHeaderLen), 16
+		be.PutUint32(header[4:], p.Seq)
+		be.PutUint32(header[8:], p.Ack)
+		header[12] = tcpHeaderLen / 4 << 4
+		header[13] = byte(p.Flags)
+		be.PutUint16(header[14:], 0xffff) // window
+	case UDP:
+		header, checksumAt = make([]byte, udpHeaderLen), 6
+		be.PutUint16(header[4:], uint16(udpHeaderLen+len(p.Payload)))
+	default:
+		return p.Payload
+	}
+	be.PutUint16(header[0:], p.From.Port())
+	be.PutUint16(header[2:], p.To.Port())
+	body := slices.Concat(header, p.Payload)
+	pseudoHeader := be.AppendUint16(slices.Concat(addresses, []byte{0, byte(p.Protocol)}), uint16(len(body)))
+	be.PutUint16(body[checksumAt:], checksum(slices.Concat(pseudoHeader, body)))
+	return body
+}
+
+// checksum is the Internet checksum of RFC 1071.
+func checksum(b []byte) uint16 {
+	var sum uint32
+	for i, octet := range b {
+		sum += uint32(octet) << (8 * (1 - i%2))
+	}
+	for sum > 0xffff {
+		sum = sum&0xffff + sum>>16
+	}
+	return ^uint16(sum)
+}
+
+// parsePacket reads as much as b holds. The payload shares b's memory.
+func parsePacket(b []byte) (p Packet) {
+	if len(b) < ipHeaderLen {
+		return p
+	}
+	p.Protocol = Protocol(b[9])
+	body := after(b[:min(len(b), int(be.Uint16(b[2:])))], int(b[0]&0x0f)*4)
+
+	var fromPort, toPort uint16
+	switch {
+	case p.Protocol == TCP && len(body) >= tcpHeaderLen:
+		fromPort, toPort = be.Uint16(body), be.Uint16(body[2:])
+		p.Seq, p.Ack, p.Flags = be.Uint32(body[4:]), be.Uint32(body[8:]), TCPFlags(body[13])
+		p.Payload = after(body, int(body[12]>>4)*4)
+	case p.Protocol == UDP && len(body) >= udpHeaderLen:
+		fromPort, toPort = be.Uint16(body), be.Uint16(body[2:])
+		p.Payload = body[udpHeaderLen:]
+	default:
+		p.Payload = body
+	}
+	p.From = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[12:])), fromPort)
+	p.To = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[16:])), toPort)
+	return p
+}
+
+func after(b []byte, n int) []byte {
+	return b[min(n, len(b)):]
+}
