@@ -1,6 +1,6 @@
 PREFIX  ?= /usr/local
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-CACHE   ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gwagent
+CACHE   := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gwagent
 
 # TESTFLAGS go to `go test`, as in: make test TESTFLAGS='-v -run Hairpin'
 TESTFLAGS ?=
@@ -13,7 +13,7 @@ PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grp
 
 GENERATE := PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build install demo test test-unit test-integration lint generate check-generated clean
+.PHONY: build install demo test lint generate check-generated clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/gwagent ./cmd/gwagent
@@ -32,19 +32,10 @@ install: bin/gwagent
 demo: build
 	bin/gwagent demo
 
-test: test-unit test-integration
-
-test-unit:
-	go test -count=1 $(TESTFLAGS) $$(go list ./... | grep -v /integration)
-
-# The agent under test gets the race detector whenever the tests do. The tests
-# mostly wait for DHCP timers, so far more of them run at once than there are cores.
-test-integration:
-	go build $(filter -race,$(TESTFLAGS)) -o bin/test/gwagent ./cmd/gwagent
-	programs=$$(scripts/fetch-test-programs $(CACHE)/programs) && \
-	go test -count=1 -parallel=16 $(TESTFLAGS) \
-		-exec "$$([ $$(id -u) = 0 ] || echo sudo) env GWAGENT_TEST_BINARY=$(CURDIR)/bin/test/gwagent GWAGENT_TEST_PROGRAMS=$$programs" \
-		./integration
+# Fetching first shows its progress, which `go test` would hold back.
+test:
+	@scripts/fetch-test-programs >/dev/null
+	go test -count=1 $(TESTFLAGS) ./...
 
 lint: $(GOLANGCI_LINT) $(BUF)
 	$(GOLANGCI_LINT) run

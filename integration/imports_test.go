@@ -1,0 +1,108 @@
+package integration
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/gwagent/gwagent/"
+
+// layers lists the daemon's packages from the bottom up; each name covers the
+// packages below it in the tree. A package may reach only lower layers, so
+// those that share a layer know nothing of each other.
+var layers = [][]string{
+	{"proto"},
+	{"internal/spec"},
+	{"dataplane", "dhcpd", "internal/dnsd"},
+	{"internal/agent"},
+	{"internal/api"},
+	{"cmd"},
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	graph := importGraph(t)
+	for height, layer := range layers {
+		for _, root := range layer {
+			for _, other := range slices.Concat(layers[height:]...) {
+				if other != root && graph.reaches(t, root, other) {
+					t.Errorf("%s depends on %s", root, other)
+				}
+			}
+		}
+	}
+	if !graph.reaches(t, "cmd", "dataplane") {
+		t.Error("the graph misses that cmd depends on dataplane")
+	}
+}
+
+func TestTheLabAndTheDaemonShareNoCode(t *testing.T) {
+	graph := importGraph(t)
+	for pkg, imports := range graph {
+		for _, imported := range imports {
+			usesLab := within(imported, "internal/lab") && !within(pkg, "internal/demo") && !within(pkg, "integration")
+			usesDemo := within(imported, "internal/demo") && !within(pkg, "cmd")
+			usesProduct := within(pkg, "internal/lab") && !within(imported, "proto")
+			if usesLab || usesDemo || usesProduct {
+				t.Errorf("%s imports %s", pkg, imported)
+			}
+		}
+	}
+}
+
+// packages maps each package of the module to those of the module that it imports, tests aside.
+type packages map[string][]string
+
+func importGraph(t *testing.T) packages {
+	t.Helper()
+	graph := packages{}
+	check(t, fs.WalkDir(os.DirFS(".."), ".", func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") {
+			return err
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), "../"+name, nil, parser.ImportsOnly)
+		if err != nil {
+			return err
+		}
+		imports := graph[path.Dir(name)]
+		for _, spec := range file.Imports {
+			if imported, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ours {
+				imports = append(imports, imported)
+			}
+		}
+		graph[path.Dir(name)] = imports
+		return nil
+	}))
+	return graph
+}
+
+// reaches reports whether one tree of packages depends on another, directly or through helpers.
+func (graph packages) reaches(t *testing.T, from, to string) bool {
+	t.Helper()
+	var reached []string
+	for pkg := range graph {
+		if within(pkg, from) {
+			reached = append(reached, pkg)
+		}
+	}
+	if len(reached) == 0 {
+		t.Fatalf("there is no package %s", from)
+	}
+	for i := 0; i < len(reached); i++ {
+		for _, imported := range graph[reached[i]] {
+			if !slices.Contains(reached, imported) {
+				reached = append(reached, imported)
+			}
+		}
+	}
+	return slices.ContainsFunc(reached, func(pkg string) bool { return within(pkg, to) })
+}
+
+func within(pkg, root string) bool {
+	return pkg == root || strings.HasPrefix(pkg, root+"/")
+}

@@ -1,0 +1,68 @@
+#!/bin/sh
+# Usage: client.sh NAME [ARG...]
+#
+# Runs a stock DHCP client on eth0, in new mount, UTS, IPC and PID namespaces.
+# ARGs are flags for dhclient, dhcpcd and udhcpc, and configuration lines for
+# the other two.
+set -eu
+[ $$ = 1 ] || { echo "$0: not in a PID namespace of its own" >&2; exit 1; }
+client=$1
+shift
+
+mount --make-rprivate /
+mount -t proc proc /proc
+mount -t sysfs -o ro sysfs /sys # read-only tells networkd and NetworkManager that there is no udev
+mount -t tmpfs -o mode=755 tmpfs /run
+mount -t tmpfs -o mode=755 tmpfs /var/lib
+mount -t tmpfs tmpfs /tmp
+unset TMPDIR
+cp -a /etc /run/etc
+mount --bind /run/etc /etc
+: >/etc/resolv.conf
+tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id # or all clients share one DUID
+hostname client
+
+case $client in
+dhclient)
+	mkdir /var/lib/dhcp
+	exec dhclient -4 -d -v "$@" eth0
+	;;
+dhcpcd)
+	mkdir /var/lib/dhcpcd /run/dhcpcd
+	exec dhcpcd -4 --nobackground --debug --nodev --nohook timesyncd "$@" eth0
+	;;
+udhcpc)
+	exec busybox udhcpc -f -i eth0 -s /etc/udhcpc/default.script "$@"
+	;;
+networkd)
+	mkdir -p /run/systemd/netif /run/systemd/network
+	chown systemd-network: /run/systemd/netif
+	printf '%s\n' '[Match]' Name=eth0 '[Network]' DHCP=ipv4 "$@" >/run/systemd/network/eth0.network
+	SYSTEMD_LOG_TARGET=console SYSTEMD_LOG_LEVEL=debug exec /lib/systemd/systemd-networkd
+	;;
+NetworkManager)
+	mkdir /run/dbus /var/lib/NetworkManager
+	dbus-daemon --system --fork --nopidfile
+	cat >/etc/NetworkManager/NetworkManager.conf <<-END
+		[main]
+		plugins=keyfile
+		dhcp=internal
+		auth-polkit=false
+		no-auto-default=*
+		[device]
+		managed=1
+		[logging]
+		domains=ALL:INFO,DHCP4:TRACE,DHCP6:TRACE
+	END
+	profile=/etc/NetworkManager/system-connections/eth0.nmconnection
+	printf '%s\n' '[connection]' id=eth0 type=ethernet interface-name=eth0 \
+		'[ipv6]' method=disabled '[ipv4]' method=auto "$@" >$profile
+	chmod 600 $profile
+	ip link set eth0 down # or it leaves the link alone, as configured by someone else
+	exec NetworkManager --debug
+	;;
+*)
+	echo "$0: unknown client $client" >&2
+	exit 1
+	;;
+esac
