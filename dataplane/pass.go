@@ -23,8 +23,8 @@ type pass struct {
 }
 
 // Reconcile makes the kernel match the gateway, and reports what it read back.
-// If it returns no error, nothing leads to the vacancies' last holders any
-// more. After an error the report still stands, and it should be called again.
+// Once that is InForce, nothing leads to the vacancies' last holders any more.
+// After an error the report still stands, and it should be called again.
 func (d *Dataplane) Reconcile(g *spec.Gateway, hosts Hosts, vacancies Vacancies) (*Report, error) {
 	p := &pass{Dataplane: d, gateway: g}
 	report, err := p.run(hosts, vacancies)
@@ -53,7 +53,7 @@ func (p *pass) run(hosts Hosts, vacancies Vacancies) (*Report, error) {
 	}
 
 	err := p.enforce(report, public, vacancies)
-	if err != nil {
+	if report.InForce = err == nil; !report.InForce {
 		report.failAll(err)
 	}
 	errs := []error{uplinkErr, err}

@@ -14,6 +14,7 @@ type Report struct {
 	Forwards []ForwardReport
 	Warnings []*Problem
 
+	InForce      bool     // the table, the sysctls and the live flows all follow the policy
 	Drift        []string // outside changes that the pass undid
 	Commits      int
 	ScannedFlows bool

@@ -40,10 +40,12 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newApplyCommand(),
 		newCheckCommand(),
+		newCleanupCommand(),
 		newDemoCommand(),
 		newDiffCommand(),
 		newGetCommand(),
 		newLeasesCommand(),
+		newRunCommand(),
 		newStatusCommand(),
 		newVersionCommand(),
 		newWaitCommand(),

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gwagent/gwagent/internal/agent"
+	"github.com/gwagent/gwagent/internal/api"
+	"github.com/gwagent/gwagent/internal/mtls"
+	"github.com/gwagent/gwagent/internal/specfile"
+)
+
+// runner is the daemon, as its flags describe it.
+type runner struct {
+	stateDir, initialSpec       string
+	listen, cert, key, clientCA string
+	clientNames                 []string
+
+	log *slog.Logger
+}
+
+func newRunCommand() *cobra.Command {
+	r := &runner{}
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the agent",
+		Long:  "Run the agent. When it stops, its rules stay in force; \"gwagent cleanup\" removes them.",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return r.run(cmd) },
+	}
+	addStateDirFlag(cmd, &r.stateDir)
+	flags := cmd.Flags()
+	flags.StringVar(&r.initialSpec, "initial-spec", "", "apply this `file` if the gateway has never been configured")
+	flags.StringVar(&r.listen, "listen", "", "also serve the API at `host:port`, with mutual TLS")
+	flags.StringVar(&r.cert, "tls-cert", "", "the agent's certificate, a PEM `file`")
+	flags.StringVar(&r.key, "tls-key", "", "the agent's private key, a PEM `file`")
+	flags.StringVar(&r.clientCA, "tls-client-ca", "", "the CA of callers' certificates, a PEM `file`")
+	flags.StringSliceVar(&r.clientNames, "tls-client-name", nil, "admit only certificates with this `name`; may be repeated")
+	return cmd
+}
+
+func addStateDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "state-dir", "/var/lib/gwagent", "the `directory` of the stored spec and leases")
+}
+
+func (r *runner) run(cmd *cobra.Command) (err error) {
+	r.log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	tlsConfig, err := r.tlsConfig()
+	if err != nil {
+		return err
+	}
+	if err := needCapabilities(netAdmin, netRaw, netBindService); err != nil {
+		return err
+	}
+	if err := api.CheckSocket(socketPath(cmd)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(r.stateDir, 0o700); err != nil {
+		return fmt.Errorf("make the state directory: %w", err)
+	}
+
+	// The TCP port is taken first, so that the first pass already keeps forwards off it.
+	config := agent.Config{StateDir: r.stateDir, Version: version, Log: r.log}
+	var listeners []net.Listener
+	if r.listen != "" {
+		listener, err := net.Listen("tcp", r.listen)
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		listeners, config.APIPort = append(listeners, listener), listener.Addr().(*net.TCPAddr).AddrPort().Port()
+	}
+	a, err := agent.Open(config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, a.Close()) }()
+
+	group, ctx := errgroup.WithContext(cmd.Context())
+	group.Go(func() error { return a.Run(ctx) })
+	group.Go(func() error {
+		if err := r.applyInitialSpec(ctx, cmd, a); err != nil {
+			return err
+		}
+		local, err := api.ListenUnix(socketPath(cmd))
+		if err != nil {
+			return fmt.Errorf("open the API's socket: %w", err)
+		}
+		group.Go(func() error { return r.notifyReady(ctx, a) })
+		return api.Serve(ctx, a, tlsConfig, r.log, append(listeners, local)...)
+	})
+	return group.Wait()
+}
+
+func (r *runner) tlsConfig() (*tls.Config, error) {
+	switch {
+	case r.listen == "" && (r.cert+r.key+r.clientCA != "" || len(r.clientNames) > 0):
+		return nil, errors.New("the TLS flags need --listen")
+	case r.listen == "":
+		return nil, nil
+	case r.cert == "" || r.key == "" || r.clientCA == "":
+		return nil, errors.New("--listen needs --tls-cert, --tls-key and --tls-client-ca: the agent serves no plaintext TCP")
+	default:
+		return mtls.Server(r.cert, r.key, r.clientCA, r.clientNames, r.log)
+	}
+}
+
+// applyInitialSpec does not even read the file once there is a stored spec, readable or not.
+func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
+	if stored, _ := a.Spec(); r.initialSpec == "" || stored == nil || stored.Generation > 0 {
+		return nil
+	}
+	source, err := readSpec(cmd, specFile(r.initialSpec), specfile.Read)
+	if err != nil {
+		return err
+	}
+	if _, err := a.Apply(ctx, agent.Write{Caller: "--initial-spec"}, source); err != nil {
+		return fmt.Errorf("%s was refused:\n%w", r.initialSpec, err)
+	}
+	return nil
+}
+
+// notifyReady never lets systemd call the gateway running while it has no rules.
+func (r *runner) notifyReady(ctx context.Context, a *agent.Agent) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-a.InForce():
+	}
+	r.log.Info("ready", "version", version)
+	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+		return fmt.Errorf("notify systemd: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package dhcpd
+
+import (
+	"net/netip"
+
+	"github.com/gwagent/gwagent/dhcpd/lease"
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+// config is a gateway and its pins, indexed. It does not change.
+type config struct {
+	gateway  *spec.Gateway
+	pins     Pins
+	networks map[spec.Name]*network // by key
+}
+
+type network struct {
+	*spec.Network
+	byMAC  map[spec.MAC]*spec.Reservation
+	byName map[spec.Name]*spec.Reservation // by key
+	byAddr map[netip.Addr]*spec.Reservation
+}
+
+func newConfig(g *spec.Gateway, pins Pins) *config {
+	c := &config{gateway: g, pins: pins, networks: map[spec.Name]*network{}}
+	for _, n := range g.Networks {
+		c.networks[n.Name.Key()] = &network{
+			Network: n,
+			byMAC:   map[spec.MAC]*spec.Reservation{},
+			byName:  map[spec.Name]*spec.Reservation{},
+			byAddr:  map[netip.Addr]*spec.Reservation{},
+		}
+	}
+	for _, r := range g.Reservations {
+		n := c.networks[r.Network.Name.Key()]
+		n.byMAC[r.MAC], n.byName[r.Name.Key()] = r, r
+		for _, family := range familiesOf(r.Network) {
+			n.byAddr[c.pins.Address(r, family)] = r
+		}
+	}
+	return c
+}
+
+func familiesOf(*spec.Network) []spec.Family { return []spec.Family{spec.IPv4} }
+
+func scopeOf(n *spec.Network, family spec.Family) lease.Scope {
+	return lease.Scope{Network: n.Name.Key(), Family: family}
+}
+
+func hostOf(r *spec.Reservation, family spec.Family) lease.Host {
+	return lease.Host{Scope: scopeOf(r.Network, family), MAC: r.MAC}
+}
+
+func (c *config) reservationOf(host lease.Host) *spec.Reservation {
+	if n := c.networks[host.Network]; n != nil {
+		return n.byMAC[host.MAC]
+	}
+	return nil
+}
+
+// plans tells the book what the config means for it.
+func (c *config) plans() []lease.Plan {
+	var plans []lease.Plan
+	withheld := withheldAddresses(c.gateway)
+	for _, n := range c.networks {
+		for _, family := range familiesOf(n.Network) {
+			plan := planOf(n.Network, family)
+			plan.Reserved, plan.Withheld = make(map[spec.MAC]netip.Addr, len(n.byMAC)), map[netip.Addr]bool{}
+			for mac, r := range n.byMAC {
+				plan.Reserved[mac] = c.pins.Address(r, family)
+			}
+			for addr := range withheld {
+				if plan.Hosts.Contains(addr) {
+					plan.Withheld[addr] = true
+				}
+			}
+			plans = append(plans, plan)
+		}
+	}
+	return plans
+}
+
+func planOf(n *spec.Network, family spec.Family) lease.Plan {
+	return lease.Plan{
+		Scope: scopeOf(n, family), Hosts: n.Hosts(), Gateway: n.Address, Pool: n.DHCP.Pool, Timers: n.DHCP.Timers,
+		Enabled: n.DHCP.Enabled, Dynamic: n.DHCP.Dynamic, Probe: n.DHCP.Probe,
+	}
+}
+
+// withheldAddresses are those of the machines that the spec names by address.
+func withheldAddresses(g *spec.Gateway) map[netip.Addr]bool {
+	withheld := map[netip.Addr]bool{}
+	for _, f := range g.Forwards {
+		if f.Target.Reservation == nil {
+			withheld[f.Target.IP] = true
+		}
+	}
+	for _, n := range g.Networks {
+		for _, route := range n.DHCP.Routes {
+			withheld[route.Via] = true
+		}
+	}
+	return withheld
+}

@@ -1,0 +1,116 @@
+package dhcpd
+
+import (
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/mdlayher/arp"
+
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+// A patient probe outlasts the gaps in a client's own check of a new address
+// (RFC 5227: 2 s at most), during which it answers nobody.
+const (
+	quickTries, quickInterval     = 2, 150 * time.Millisecond
+	patientTries, patientInterval = 3, time.Second
+)
+
+// prober finds out whether addresses are in use. Probes run side by side, on timers.
+type prober struct {
+	ask func(gateway, target netip.Addr) error
+
+	mu      sync.Mutex
+	pending map[netip.Addr]*probe
+}
+
+type probe struct {
+	done func(answer spec.MAC, sent bool)
+}
+
+func newProber(ask func(gateway, target netip.Addr) error) *prober {
+	return &prober{ask: ask, pending: map[netip.Addr]*probe{}}
+}
+
+// start probes target, in place of any earlier probe of it.
+func (p *prober) start(gateway, target netip.Addr, patient bool, done func(answer spec.MAC, sent bool)) {
+	tries, interval := quickTries, quickInterval
+	if patient {
+		tries, interval = patientTries, patientInterval
+	}
+	this := &probe{done}
+	p.mu.Lock()
+	earlier := p.pending[target]
+	p.pending[target] = this
+	p.mu.Unlock()
+	if earlier != nil {
+		earlier.done(spec.MAC{}, false)
+	}
+
+	var try func(left int)
+	try = func(left int) {
+		p.mu.Lock()
+		current := p.pending[target] == this
+		p.mu.Unlock()
+		switch {
+		case !current:
+		case left == 0:
+			p.finish(target, this, spec.MAC{}, true)
+		case p.ask(gateway, target) != nil:
+			p.finish(target, this, spec.MAC{}, false)
+		default:
+			time.AfterFunc(interval, func() { try(left - 1) })
+		}
+	}
+	try(tries)
+}
+
+// heard notes that a machine is using addr.
+func (p *prober) heard(addr netip.Addr, mac spec.MAC) {
+	p.mu.Lock()
+	this := p.pending[addr]
+	p.mu.Unlock()
+	if this != nil && mac.IsHost() {
+		p.finish(addr, this, mac, true)
+	}
+}
+
+func (p *prober) finish(target netip.Addr, this *probe, answer spec.MAC, sent bool) {
+	p.mu.Lock()
+	current := p.pending[target] == this
+	if current {
+		delete(p.pending, target)
+	}
+	p.mu.Unlock()
+	if current {
+		this.done(answer, sent)
+	}
+}
+
+// askARP asks from the gateway's address. From 0.0.0.0, a client that is
+// checking the same address would see a rival, and decline it.
+func (l *link) askARP(gateway, target netip.Addr) error {
+	request, err := arp.NewPacket(arp.OperationRequest, l.MAC[:], gateway, make(net.HardwareAddr, len(l.MAC)), target)
+	if err != nil {
+		return err
+	}
+	payload, err := request.MarshalBinary()
+	if err != nil {
+		return err
+	}
+	return l.arp.send(broadcastMAC, payload)
+}
+
+func (l *link) hearARP(payload []byte) {
+	var p arp.Packet
+	if p.UnmarshalBinary(payload) != nil || len(p.SenderHardwareAddr) != len(spec.MAC{}) {
+		return
+	}
+	addr := p.SenderIP
+	if addr.IsUnspecified() {
+		addr = p.TargetIP // a client checking the address that it is about to use
+	}
+	l.prober.heard(addr, spec.MAC(p.SenderHardwareAddr))
+}

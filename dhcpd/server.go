@@ -1,0 +1,293 @@
+// Package dhcpd serves DHCP on the private networks, and moves running hosts to
+// their reserved addresses. The decisions are package lease's; this package is
+// the wire, the probes and the disk. It is not a public API.
+package dhcpd
+
+import (
+	"log/slog"
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/gwagent/gwagent/dhcpd/lease"
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+const (
+	tickInterval = 250 * time.Millisecond
+	// A message that has waited this long has been sent again, or given up on.
+	maxWait = 10 * time.Second
+)
+
+// Events is how the server calls for attention. Neither function may block.
+type Events struct {
+	Rerouted func() // Locate or Vacancies may answer differently
+	Changed  func() // a status may read differently
+}
+
+// Server is the DHCP service of all networks. Its methods may be called concurrently.
+type Server struct {
+	log     *slog.Logger
+	chatter *rate.Limiter // of log lines that any client can cause
+	events  Events
+	clock   lease.Clock
+	writer  *writer
+	stop    chan struct{}
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	book     *lease.Book
+	config   *config
+	links    map[spec.Name]*link
+	waiting  map[lease.Host]waiter
+	rivals   map[spec.Name]rival
+	storeErr error
+	outbox   []func() // to run once mu is released
+}
+
+// An exchange puts one client message to the book, and queues the reply. It
+// returns false if the answer has to wait.
+type exchange func(now lease.Instant) (done bool)
+
+type waiter struct {
+	retry exchange
+	since lease.Instant
+}
+
+// Open loads the stored leases. The server is silent until Configure and Serve.
+func Open(stateDir string, log *slog.Logger, events Events) (*Server, error) {
+	return open(stateDir, log, events, lease.SystemClock())
+}
+
+func open(stateDir string, log *slog.Logger, events Events, clock lease.Clock) (*Server, error) {
+	store, records, err := lease.OpenStore(stateDir, clock)
+	if err != nil {
+		return nil, err
+	}
+	if store.Damage != nil {
+		log.Warn("starting without the stored leases; hosts are adopted as they renew", "error", store.Damage)
+	}
+	s := &Server{
+		log: log, chatter: rate.NewLimiter(20, 200), events: events, clock: clock,
+		writer: newWriter(store), stop: make(chan struct{}),
+		book: lease.NewBook(clock.Now(), records), config: &config{},
+		links: map[spec.Name]*link{}, waiting: map[lease.Host]waiter{}, rivals: map[spec.Name]rival{},
+	}
+	s.running.Go(func() { s.writer.run(s.stop, s.stored) })
+	s.running.Go(s.keepTime)
+	return s, nil
+}
+
+// Close stops serving. Hosts keep their leases.
+func (s *Server) Close() error {
+	s.Serve(nil)
+	close(s.stop)
+	s.running.Wait()
+	return s.writer.store.Close()
+}
+
+// Configure puts a gateway's networks and reservations in force.
+func (s *Server) Configure(g *spec.Gateway, pins Pins) {
+	c := newConfig(g, pins)
+	plans := c.plans()
+	s.update(func(now lease.Instant) {
+		s.config = c
+		s.book.Configure(now, plans)
+		for host := range s.waiting {
+			s.wake(now, host)
+		}
+		s.book.Tick(now)
+	})
+}
+
+// Locate returns where traffic for a reservation's host should go, if anywhere.
+func (s *Server) Locate(r *spec.Reservation, family spec.Family) netip.Addr {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.book.Locate(hostOf(r, family))
+}
+
+// Vacancies lists the addresses that go to nobody until they are Cleared.
+func (s *Server) Vacancies() []lease.Vacancy {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.book.Vacancies()
+}
+
+// Cleared frees vacancies that no translation leads to any more.
+func (s *Server) Cleared(vacancies []lease.Vacancy) {
+	if len(vacancies) > 0 {
+		s.update(func(lease.Instant) { s.book.Cleared(vacancies) })
+	}
+}
+
+// update changes the book, and then does the work that this gave rise to.
+// Nothing under the lock waits for the disk or the network.
+func (s *Server) update(change func(now lease.Instant)) {
+	s.mu.Lock()
+	now := s.clock.Now()
+	change(now)
+	for s.dispatch(now, s.book.TakeWork()) {
+		continue
+	}
+	outbox := s.outbox
+	s.outbox = nil
+	s.mu.Unlock()
+
+	for _, send := range outbox {
+		send()
+	}
+}
+
+// dispatch reports whether the book may have more work.
+func (s *Server) dispatch(now lease.Instant, work lease.Work) bool {
+	s.writer.add(work.Writes)
+	for _, p := range work.Probes {
+		s.startProbe(now, p)
+	}
+	for _, n := range work.Nudges {
+		s.nudge(n)
+	}
+	for _, host := range work.Wake {
+		s.wake(now, host)
+	}
+	for _, e := range work.Events {
+		s.logEvent(e)
+	}
+	if work.Rerouted {
+		s.events.Rerouted()
+	}
+	if work.Changed {
+		s.events.Changed()
+	}
+	return len(work.Probes)+len(work.Wake) > 0
+}
+
+// handle runs an exchange now or, if it has to wait, in place of the host's earlier one.
+func (s *Server) handle(host lease.Host, x exchange) {
+	s.update(func(now lease.Instant) {
+		if delete(s.waiting, host); !x(now) {
+			s.waiting[host] = waiter{x, now}
+		}
+	})
+}
+
+func (s *Server) wake(now lease.Instant, host lease.Host) {
+	if w, ok := s.waiting[host]; ok && w.retry(now) {
+		delete(s.waiting, host)
+	}
+}
+
+func (s *Server) startProbe(now lease.Instant, p lease.Probe) {
+	l, n := s.links[p.Network], s.config.networks[p.Network]
+	if l == nil || n == nil || !l.Carrier {
+		s.book.Probed(now, p, spec.MAC{}, false)
+		return
+	}
+	s.outbox = append(s.outbox, func() {
+		l.prober.start(n.Address, p.Addr, p.Patient, func(answer spec.MAC, sent bool) {
+			s.update(func(now lease.Instant) { s.book.Probed(now, p, answer, sent && l.Carrier) })
+		})
+	})
+}
+
+func (s *Server) stored(writes []lease.Write, err error) {
+	s.update(func(now lease.Instant) {
+		if failing := err != nil; failing && s.storeErr == nil {
+			s.log.Error("cannot store leases; new hosts and moves wait", "error", err)
+		} else if !failing && s.storeErr != nil {
+			s.log.Info("storing leases again")
+		}
+		s.storeErr = err
+		s.book.Stored(now, writes, err == nil)
+	})
+}
+
+func (s *Server) keepTime() {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.stop:
+			return
+		case <-ticker.C:
+			s.update(s.tick)
+		}
+	}
+}
+
+func (s *Server) tick(now lease.Instant) {
+	s.book.Tick(now)
+	for host, w := range s.waiting {
+		if now > w.since.Add(maxWait) {
+			delete(s.waiting, host)
+		}
+	}
+	for network, r := range s.rivals {
+		if now > r.seen.Add(rivalMemory) {
+			delete(s.rivals, network)
+			s.events.Changed()
+		}
+	}
+}
+
+func (s *Server) logEvent(e lease.Event) {
+	if e.Kind != lease.Moved && e.Kind != lease.Reclaimed && !s.chatter.Allow() {
+		return
+	}
+	attrs := []any{"network", e.Network, "mac", e.MAC, "ip", e.Addr}
+	if e.Kind == lease.Moved {
+		attrs = append(attrs, "from", e.From, "took", e.Took.Round(time.Millisecond))
+	}
+	if r := s.config.reservationOf(e.Host); r != nil {
+		attrs = append(attrs, "reservation", r.Name)
+	}
+	s.outbox = append(s.outbox, func() { s.log.Info(string(e.Kind), attrs...) })
+}
+
+// Serve makes the server listen on exactly these links, keyed by network. It
+// keeps the sockets that are still right, and returns why it could not open
+// others. Only one goroutine may call it at a time.
+func (s *Server) Serve(wanted map[spec.Name]Link) map[spec.Name]error {
+	var stale []*link
+	s.mu.Lock()
+	for network, l := range s.links {
+		if w, ok := wanted[network]; ok && w.Index == l.Index && w.MAC == l.MAC {
+			l.Carrier = w.Carrier
+		} else {
+			stale = append(stale, l)
+			delete(s.links, network)
+		}
+	}
+	s.mu.Unlock()
+	closeAll(stale)
+
+	failures := map[spec.Name]error{}
+	for network, w := range wanted {
+		if s.links[network] != nil {
+			continue
+		}
+		l, err := openLink(network, w)
+		if err != nil {
+			failures[network] = err
+			continue
+		}
+		s.mu.Lock()
+		s.links[network] = l
+		s.mu.Unlock()
+		l.serve(s)
+	}
+	return failures
+}
+
+// Closing a packet socket waits out a grace period, so they close side by side.
+func closeAll(links []*link) {
+	var closing sync.WaitGroup
+	for _, l := range links {
+		closing.Go(l.close)
+	}
+	closing.Wait()
+}
+
