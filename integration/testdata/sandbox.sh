@@ -29,6 +29,7 @@ systemd-network:x:102:
 netdev:x:103:
 nogroup:x:65534:
 END
+: >/run/etc/fstab # dhclient-script reads it
 echo "127.0.0.1 localhost" >/run/etc/hosts
 echo "nameserver 198.51.100.53" >/run/etc/resolv.conf # inside each test's lab
 
