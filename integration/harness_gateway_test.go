@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/gwagent/gwagent/internal/lab"
+	"github.com/gwagent/gwagent/internal/lab/testca"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
@@ -67,6 +68,23 @@ func (gw *gateway) daemon(flags ...string) *exec.Cmd {
 		AmbientCaps: []uintptr{unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_NET_BIND_SERVICE},
 	}
 	return cmd
+}
+
+// listenFlags make the agent listen on TCP for the clients that ca vouches for.
+func (gw *gateway) listenFlags(address string, ca *testca.CA) []string {
+	gw.t.Helper()
+	own := ca.Issue("gateway", testca.Hosts(lab.Public.String()))
+	readable := func(name, path string) string {
+		content, err := os.ReadFile(path)
+		check(gw.t, err)
+		return gw.file(name, string(content))
+	}
+	return []string{
+		"--listen", address,
+		"--tls-cert", readable("cert.pem", own.Cert),
+		"--tls-key", readable("key.pem", own.Key),
+		"--tls-client-ca", readable("ca.pem", ca.File),
+	}
 }
 
 // start starts the agent, and waits until its socket takes connections.

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/gwagent/gwagent/internal/lab/testca"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
@@ -121,8 +122,7 @@ func TestAForwardShadowsAListenerOnlyIfAsked(t *testing.T) {
 
 func TestAForwardNeverShadowsTheAPI(t *testing.T) {
 	gw := newGateway(t)
-	cert, key := gw.selfSigned()
-	gw.start("--listen", ":7443", "--tls-cert", cert, "--tls-key", key, "--tls-client-ca", cert)
+	gw.start(gw.listenFlags(":7443", testca.New(t))...)
 
 	api := &pb.Forward{Name: "api", PublicPort: "7440-7449", PrivateIp: "10.77.0.20", ShadowLocal: true}
 	mentions(t, gw.refuses(codes.FailedPrecondition, api).Message(), "forwards[api]", "7443")
