@@ -290,4 +290,3 @@ func closeAll(links []*link) {
 	}
 	closing.Wait()
 }
-

@@ -24,6 +24,7 @@ type Book struct {
 	declines  map[Host]int
 	nextLapse Instant
 
+	serial       uint64
 	storeFailing bool
 	work         Work
 }
@@ -35,10 +36,9 @@ func NewBook(now Instant, records []Record) *Book {
 		former: map[Host]netip.Addr{}, names: map[name]spec.MAC{}, moving: map[Host]*Lease{},
 		contested: map[netip.Addr]bool{}, vacancies: map[netip.Addr]*hold{}, declines: map[Host]int{},
 	}
-	// A crash in the middle of a move leaves both records. The later one wins.
-	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Since, b.Since) })
+	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Serial, b.Serial) })
 	for _, r := range records {
-		r.Since = min(r.Since, now)
+		r.Since, b.serial = min(r.Since, now), r.Serial
 		b.bind(now, r)
 	}
 	b.work = Work{}
@@ -93,8 +93,10 @@ func (b *Book) Configure(now Instant, plans []Plan) {
 // somebody and the new one does not: forwards still lead there.
 func (b *Book) guardFreed(now Instant, old *scope) {
 	guard := func(addr netip.Addr, mac spec.MAC) {
-		if b.holds[addr] == nil {
+		if h := b.holds[addr]; h == nil {
 			b.setHold(addr, &hold{kind: vacant, host: Host{old.Scope, mac}, until: now.Add(vacancyWait)})
+		} else if h.kind == claimed {
+			h.fenced = true
 		}
 	}
 	for addr, mac := range old.owners {
@@ -135,6 +137,9 @@ func (b *Book) scopeOf(addr netip.Addr) *scope {
 // setHold replaces the hold on addr; nil frees the address.
 func (b *Book) setHold(addr netip.Addr, h *hold) {
 	if old := b.holds[addr]; old != nil {
+		if h == nil && old.fenced {
+			h = &hold{kind: vacant, host: old.host}
+		}
 		b.tally(old, -1)
 		delete(b.vacancies, addr)
 		if b.claims[old.host] == addr {

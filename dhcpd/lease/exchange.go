@@ -131,7 +131,8 @@ func (b *Book) reconsider(now Instant, s *scope, ask Ask, next phase) Answer {
 func (b *Book) grant(now Instant, s *scope, ask Ask, next phase) Answer {
 	h := b.holds[ask.Addr]
 	if h.kind == claimed {
-		b.write(h, Record{Host: ask.Host, Client: ask.Client, Addr: ask.Addr, Since: now, Term: s.Timers.Lease})
+		b.serial, b.claims[ask.Host] = b.serial+1, ask.Addr
+		b.write(h, Record{Host: ask.Host, Client: ask.Client, Addr: ask.Addr, Since: now, Term: s.Timers.Lease, Serial: b.serial})
 		return Answer{Verdict: Wait}
 	}
 

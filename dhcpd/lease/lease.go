@@ -59,6 +59,9 @@ type Record struct {
 	Addr  netip.Addr
 	Since Instant
 	Term  time.Duration // the longest time that may be granted
+
+	// Serial orders records: a crash in the middle of a move leaves two for one host.
+	Serial uint64
 }
 
 // Lease is an address that a host holds.
@@ -92,6 +95,7 @@ type hold struct {
 	heard    Instant // when its host last showed a sign of life
 	probing  bool
 	storing  bool
+	fenced   bool // a claim that leaves a vacancy, because its reservation has gone
 	departed bool // a vacancy that a host has left
 }
 

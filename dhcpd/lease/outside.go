@@ -82,7 +82,7 @@ func (b *Book) Probed(now Instant, p Probe, answer spec.MAC, sent bool) {
 			b.tell(Occupied, answerer, p.Addr)
 		}
 		b.work.Wake = append(b.work.Wake, h.host)
-	case !sent || !answer.IsZero() || h.heard > p.started:
+	case !sent || !answer.IsZero() || h.heard >= p.started:
 		h.heard, h.until = now, now.Add(restTime)
 	case !b.contested[p.Addr]:
 	case h.kind == leased:

@@ -5,6 +5,9 @@ import "net/netip"
 // place returns the address that a host should have now, and sets it aside. It
 // may not be ready, and there may be none. hint is one that the host would like.
 func (b *Book) place(now Instant, s *scope, host Host, hint netip.Addr) (addr netip.Addr, ready bool) {
+	if addr, ok := b.claims[host]; ok && b.holds[addr].storing {
+		return addr, false // it is about to become the host's lease
+	}
 	l := b.leases[host]
 	if target, reserved := s.Reserved[host.MAC]; reserved {
 		if b.free(target, host) {

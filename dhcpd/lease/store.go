@@ -76,6 +76,7 @@ func (s *Store) Close() error { return s.file.Close() }
 
 // header starts a stored value, big-endian. The network's name follows it, and then the host's.
 type header struct {
+	Serial     uint64
 	MAC        spec.MAC
 	Since      int64  // Unix nanoseconds
 	Term       uint32 // seconds
@@ -87,7 +88,7 @@ type header struct {
 
 func encode(r Record, epoch time.Time) []byte {
 	value, _ := binary.Append(nil, binary.BigEndian, header{ // cannot fail: its size is fixed
-		MAC: r.MAC, Since: epoch.UnixNano() + int64(r.Since), Term: uint32(r.Term / time.Second),
+		Serial: r.Serial, MAC: r.MAC, Since: epoch.UnixNano() + int64(r.Since), Term: uint32(r.Term / time.Second),
 		XID: r.XID, IgnoresT1: r.IgnoresT1, Nonce: r.Nonce, NetworkLen: uint8(len(r.Network)),
 	})
 	return append(append(value, r.Network...), r.Hostname...)
@@ -105,6 +106,7 @@ func decode(stored boltfile.Record, epoch time.Time) (Record, error) {
 		Host:   Host{Scope{spec.Name(names[:h.NetworkLen]), spec.FamilyOf(addr)}, h.MAC},
 		Client: Client{Hostname: names[h.NetworkLen:], XID: h.XID, IgnoresT1: h.IgnoresT1, Nonce: h.Nonce},
 		Addr:   addr,
+		Serial: h.Serial,
 		Since:  Instant(h.Since - epoch.UnixNano()),
 		Term:   time.Duration(h.Term) * time.Second,
 	}, nil

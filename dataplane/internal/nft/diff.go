@@ -148,7 +148,9 @@ func (d *difference) chainRules(chain *nftables.Chain, have []rule, want []rules
 	for _, r := range have {
 		at, _ := slices.BinarySearch(places[r.meaning], next)
 		if at == len(places[r.meaning]) {
-			change(func(c *nftables.Conn) error { return c.DelRule(&nftables.Rule{Table: table, Chain: chain, Handle: r.handle}) })
+			change(func(c *nftables.Conn) error {
+				return c.DelRule(&nftables.Rule{Table: table, Chain: chain, Handle: r.handle})
+			})
 			continue
 		}
 		place := places[r.meaning][at]

@@ -1,0 +1,213 @@
+package lease
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"go4.org/netipx"
+
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+func v4(n byte) netip.Addr { return at(spec.IPv4, n) }
+
+func want[T comparable](t *testing.T, what string, got, wanted T) {
+	t.Helper()
+	if got != wanted {
+		t.Fatalf("%s is %v, want %v", what, got, wanted)
+	}
+}
+
+// boot takes whatever is offered.
+func (w *world) boot(host Host, client Client) Answer {
+	offer := w.ask((*Book).Offer, Ask{Host: host, Client: client})
+	if offer.Verdict != Grant {
+		return offer
+	}
+	return w.ask((*Book).Select, Ask{host, client, offer.Addr})
+}
+
+func (w *world) reserve(host Host, addr netip.Addr) {
+	w.plan.Reserved[host.MAC] = addr
+	w.configure()
+}
+
+func (w *world) reason(host Host) Reason {
+	move, _ := w.book.MoveOf(w.now, host)
+	return move.Reason
+}
+
+func TestTimersAreShortWhileAHostSettlesOrHasToMove(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	a, b, udhcpc := w.host(1), w.host(2), Client{IgnoresT1: true}
+	timers := func(lease, renew, rebind time.Duration) spec.Timers {
+		return spec.Timers{Lease: lease * time.Second, Renew: renew * time.Second, Rebind: rebind * time.Second, Settle: hour.Settle}
+	}
+	want(t, "a young lease", w.boot(a, Client{}).Timers, timers(3600, 5, 120))
+	want(t, "udhcpc's young lease", w.boot(b, udhcpc).Timers, timers(60, 5, 52))
+
+	for range 21 {
+		w.pass(30 * time.Second)
+		w.ask((*Book).Renew, Ask{b, udhcpc, v4(101)})
+	}
+	want(t, "a settled lease", w.ask((*Book).Renew, Ask{Host: a, Addr: v4(100)}).Timers, hour)
+	want(t, "udhcpc's settled lease", w.ask((*Book).Renew, Ask{b, udhcpc, v4(101)}).Timers, hour)
+
+	w.onLink = func(netip.Addr) spec.MAC { return b.MAC }
+	w.reserve(a, v4(101))
+	want(t, "the lease of a host that waits", w.ask((*Book).Renew, Ask{Host: a, Addr: v4(100)}).Timers, timers(3600, 5, 120))
+}
+
+func TestARoutineRenewalWritesNothing(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	ask := Ask{w.host(1), Client{Hostname: "web"}, w.boot(w.host(1), Client{Hostname: "web"}).Addr}
+	for range 10 {
+		w.pass(50 * time.Minute)
+		ask.XID++
+		want(t, "the verdict", w.book.Renew(w.now, ask).Verdict, Grant)
+		want(t, "the number of writes", len(w.book.TakeWork().Writes), 0)
+	}
+}
+
+func TestAHostIsNotSentAwayWhileItsNextLeaseCannotBeStored(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	a := Ask{Host: w.host(1), Addr: w.boot(w.host(1), Client{}).Addr}
+	w.diskFull = true
+	w.reserve(a.Host, v4(20))
+	want(t, "the verdict on a full disk", w.ask((*Book).Renew, a).Verdict, Grant)
+	want(t, "the reason", w.reason(a.Host), StoreFailing)
+
+	w.diskFull = false
+	w.sync()
+	want(t, "the verdict afterwards", w.ask((*Book).Renew, a).Verdict, Refuse)
+}
+
+func TestAHostWithNowhereToGoStays(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	w.plan.Pool = netipx.IPRangeFrom(v4(100), v4(101))
+	w.configure()
+	a, b := w.host(1), w.host(2)
+	w.boot(a, Client{})
+	w.boot(b, Client{})
+	w.onLink = func(addr netip.Addr) spec.MAC { return map[netip.Addr]spec.MAC{v4(100): a.MAC, v4(101): b.MAC}[addr] }
+	w.reserve(a, v4(101))
+	w.reserve(b, v4(100))
+
+	want(t, "the verdict", w.ask((*Book).Renew, Ask{Host: a, Addr: v4(100)}).Verdict, Grant)
+	want(t, "the reason", w.reason(a), PoolExhausted)
+}
+
+func TestNudgesBackOffAndEnd(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	a := w.host(1)
+	w.boot(a, Client{XID: 7})
+	w.plan.Probe = false
+	w.reserve(a, v4(20))
+	var seconds []int
+	for second := 1; second <= 600; second++ {
+		if w.pass(time.Second); len(w.nudges) > len(seconds) {
+			seconds = append(seconds, second)
+		}
+	}
+	want(t, "the number of nudges", len(seconds), maxNudges)
+	want(t, "their times", [maxNudges]int(seconds), [maxNudges]int{9, 10, 12, 16, 24, 40, 72})
+	want(t, "the xid", w.nudges[0].XID, 7)
+	want(t, "the reason", w.reason(a), Overdue)
+}
+
+func TestARenamedNetworkKeepsItsLeases(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	w.boot(w.host(1), Client{})
+	w.plan.Network = "renamed"
+	w.configure()
+	w.sync()
+	want(t, "the lease", w.book.LeaseOf(w.host(1)).Addr, v4(100))
+	want(t, "the stored network", w.disk[v4(100)].Network, "renamed")
+}
+
+func TestOneHostCannotDeclineThePoolAway(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	for range 50 {
+		w.book.Decline(w.now, w.host(1), w.boot(w.host(1), Client{}).Addr)
+	}
+	w.settle()
+	want(t, "the number of resting addresses", w.book.Usages()[w.plan.Scope].Used, maxDeclines)
+}
+
+func TestAFloodOfStrangersIsBoundedAndKeepsNoReservedHostOut(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	w.plan.Hosts = netipx.MustParseIPRange("10.0.0.1-10.255.255.254")
+	w.plan.Pool, w.plan.Probe = w.plan.Hosts, false
+	w.reserve(w.host(1), v4(20))
+	for i := range 5 * maxClaims {
+		w.book.Offer(w.now, Ask{Host: Host{w.plan.Scope, spec.MAC{6, 0, 0, byte(i >> 16), byte(i >> 8), byte(i)}}})
+	}
+	want(t, "the number of holds", len(w.book.holds), maxClaims)
+	want(t, "the reserved host's address", w.boot(w.host(1), Client{}).Addr, v4(20))
+
+	w.pass(offerTime)
+	want(t, "what is left of the flood", len(w.book.holds)+len(w.book.claims), 1)
+}
+
+// The book never sees the wall clock, so a step can only reach it through the store.
+func TestNoClockStepFreesALiveHostsAddress(t *testing.T) {
+	const days3 = 72 * time.Hour
+	for name, steps := range map[string]struct{ running, down time.Duration }{
+		"forward while running": {days3, 0}, "back while running": {-days3, 0},
+		"forward while down": {0, days3}, "back while down": {0, -days3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, dir := newWorld(spec.IPv4), t.TempDir()
+			w.plan.Pool, w.plan.Probe = netipx.IPRangeFrom(v4(100), v4(100)), false
+			w.configure()
+			wall := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+			clock := Clock{Now: func() Instant { return w.now }, Wall: func() time.Time { return wall }}
+			w.boot(w.host(1), Client{})
+
+			wall = wall.Add(steps.running)
+			store, _, err := OpenStore(dir, clock)
+			want(t, "the error", err, nil)
+			want(t, "the error", store.Write([]Write{{Record: w.disk[v4(100)]}}), nil)
+			want(t, "the error", store.Close(), nil)
+
+			wall, w.now = wall.Add(steps.down), Instant(time.Second)
+			store, records, err := OpenStore(dir, clock)
+			want(t, "the error", err, nil)
+			defer store.Close()
+			w.disk[v4(100)] = records[0]
+			w.restart()
+
+			w.pass(59 * time.Minute)
+			want(t, "another host's verdict within the lease", w.boot(w.host(2), Client{}).Verdict, Ignore)
+			w.pass(2 * time.Minute)
+			want(t, "another host's address after it", w.boot(w.host(2), Client{}).Addr, v4(100))
+		})
+	}
+}
+
+func TestTheStoreKeepsEveryField(t *testing.T) {
+	dir := t.TempDir()
+	clock := Clock{Now: func() Instant { return 0 }, Wall: func() time.Time { return time.Unix(1e9, 0) }}
+	record := Record{
+		Host:   Host{Scope{"app", spec.IPv6}, spec.MAC{2, 1, 2, 3, 4, 5}},
+		Client: Client{Hostname: "web-01", XID: 0xdeadbeef, IgnoresT1: true, Nonce: [16]byte{1, 15: 2}},
+		Addr:   at(spec.IPv6, 20), Since: Instant(-time.Hour), Term: 24 * time.Hour, Serial: 9,
+	}
+	store, _, err := OpenStore(dir, clock)
+	want(t, "the error", err, nil)
+	gone := Record{Addr: v4(9)}
+	want(t, "the error", store.Write([]Write{{Record: gone}, {Record: record}, {Record: gone, Delete: true}}), nil)
+	want(t, "the error", store.Close(), nil)
+
+	store, records, err := OpenStore(dir, clock)
+	want(t, "the error", err, nil)
+	defer store.Close()
+	want(t, "the number of records", len(records), 1)
+	want(t, "the record", records[0], record)
+	info, err := os.Stat(filepath.Join(dir, storeFile))
+	want(t, "the error", err, nil)
+	want(t, "the mode of a file with nonces in it", info.Mode().Perm(), 0o600)
+}
