@@ -16,14 +16,14 @@ import (
 var patience = flag.Duration("patience", time.Minute, "how long a test waits for any one thing")
 
 // patiently returns a context that lasts as long as our patience.
-func patiently(t *testing.T) context.Context {
+func patiently(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), *patience)
 	t.Cleanup(cancel)
 	return ctx
 }
 
 // eventually waits until a condition holds.
-func eventually(t *testing.T, what string, holds func() bool) {
+func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	ctx := patiently(t)
 	for !holds() {
@@ -35,7 +35,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -43,7 +43,7 @@ func check(t *testing.T, err error) {
 }
 
 // equal compares values deeply, protobuf messages included.
-func equal[T any](t *testing.T, what string, got, want T) {
+func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
@@ -51,14 +51,14 @@ func equal[T any](t *testing.T, what string, got, want T) {
 }
 
 // reads compares a value, such as an address, with how it should print.
-func reads(t *testing.T, what string, got any, want string) {
+func reads(t testing.TB, what string, got any, want string) {
 	t.Helper()
 	if text := fmt.Sprint(got); text != want {
 		t.Errorf("%s is %s, want %s", what, text, want)
 	}
 }
 
-func mentions(t *testing.T, text string, words ...string) {
+func mentions(t testing.TB, text string, words ...string) {
 	t.Helper()
 	for _, word := range words {
 		if !strings.Contains(text, word) {
@@ -67,7 +67,7 @@ func mentions(t *testing.T, text string, words ...string) {
 	}
 }
 
-func omits(t *testing.T, text string, words ...string) {
+func omits(t testing.TB, text string, words ...string) {
 	t.Helper()
 	for _, word := range words {
 		if strings.Contains(text, word) {

@@ -21,7 +21,7 @@ import (
 
 // gateway is one test's lab and the agent in it.
 type gateway struct {
-	t       *testing.T
+	t       testing.TB
 	lab     *lab.Lab
 	outside *host
 
@@ -34,7 +34,7 @@ type gateway struct {
 }
 
 // start begins most tests: a running agent that has applied newSpec(parts...).
-func start(t *testing.T, parts ...proto.Message) *gateway {
+func start(t testing.TB, parts ...proto.Message) *gateway {
 	t.Helper()
 	gw := newGateway(t)
 	gw.start()
@@ -43,9 +43,11 @@ func start(t *testing.T, parts ...proto.Message) *gateway {
 }
 
 // newGateway builds a lab with no agent yet, and makes the test parallel.
-func newGateway(t *testing.T) *gateway {
+func newGateway(t testing.TB) *gateway {
 	t.Helper()
-	t.Parallel()
+	if t, ok := t.(*testing.T); ok { // a benchmark runs alone
+		t.Parallel()
+	}
 	l, err := lab.New()
 	check(t, err)
 	t.Cleanup(l.Close)

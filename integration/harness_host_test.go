@@ -24,7 +24,7 @@ const (
 // host is a machine of the lab. It records every frame on its link.
 type host struct {
 	*lab.Host
-	t *testing.T
+	t testing.TB
 
 	mu     sync.Mutex
 	frames []lab.Frame
@@ -43,7 +43,7 @@ func (gw *gateway) hostOn(segment *lab.Switch, mac string) *host {
 	return newHost(gw.t, h)
 }
 
-func newHost(t *testing.T, machine *lab.Host) *host {
+func newHost(t testing.TB, machine *lab.Host) *host {
 	t.Helper()
 	tap, err := machine.Tap()
 	check(t, err)
@@ -92,7 +92,7 @@ func (h *host) serve(name string, protocol lab.Protocol, address string) {
 	serve(h.t, h.Namespace, name, protocol, address)
 }
 
-func serve(t *testing.T, in *lab.Namespace, name string, protocol lab.Protocol, address string) {
+func serve(t testing.TB, in *lab.Namespace, name string, protocol lab.Protocol, address string) {
 	t.Helper()
 	service, err := in.Serve(name, protocol.String(), address)
 	check(t, err)

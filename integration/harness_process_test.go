@@ -15,7 +15,7 @@ var nobody = &syscall.Credential{Uid: 65534, Gid: 65534}
 
 // process is a program that a test started. It is killed when the test ends.
 type process struct {
-	t       *testing.T
+	t       testing.TB
 	cmd     *exec.Cmd
 	logFile string
 	done    chan struct{}
@@ -23,7 +23,7 @@ type process struct {
 
 // spawn starts cmd in a namespace. A race report or a panic from it fails the
 // test, and a test that fails shows its output.
-func spawn(t *testing.T, in *lab.Namespace, cmd *exec.Cmd) *process {
+func spawn(t testing.TB, in *lab.Namespace, cmd *exec.Cmd) *process {
 	t.Helper()
 	p := &process{t: t, cmd: cmd, logFile: filepath.Join(t.TempDir(), "log"), done: make(chan struct{})}
 	log, err := os.Create(p.logFile)
@@ -93,7 +93,7 @@ func (p *process) exits(code int) string {
 }
 
 // run runs a program that must succeed, and returns its output.
-func run(t *testing.T, in *lab.Namespace, program string, args ...string) string {
+func run(t testing.TB, in *lab.Namespace, program string, args ...string) string {
 	t.Helper()
 	return spawn(t, in, exec.Command(program, args...)).exits(0)
 }
