@@ -4,6 +4,9 @@ CACHE   := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gwagent
 
 # TESTFLAGS go to `go test`, as in: make test TESTFLAGS='-v -run Hairpin'
 TESTFLAGS ?=
+# BENCH selects benchmarks, as in: make bench BENCH=Move
+BENCH     ?= .
+FUZZTIME  ?= 10m
 
 # Tools are pinned here, so that go.mod lists only what the product needs.
 BUF                := $(CACHE)/tools/buf@v1.75.0/buf
@@ -13,7 +16,7 @@ PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grp
 
 GENERATE := PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build install demo test lint generate check-generated clean
+.PHONY: build install demo test fuzz bench lint generate check-generated clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/gwagent ./cmd/gwagent
@@ -36,6 +39,15 @@ demo: build
 test:
 	@scripts/fetch-test-programs >/dev/null
 	go test -count=1 $(TESTFLAGS) ./...
+
+fuzz:
+	go test ./dhcpd -run '^$$' -fuzz FuzzPackets -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+	go test ./internal/specfile -run '^$$' -fuzz FuzzLoad -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+
+# Each benchmark takes its own samples, so it runs once.
+bench:
+	@scripts/fetch-test-programs >/dev/null
+	go test ./integration -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h $(TESTFLAGS)
 
 lint: $(GOLANGCI_LINT) $(BUF)
 	$(GOLANGCI_LINT) run

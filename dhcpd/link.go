@@ -125,7 +125,7 @@ func (l *link) tap(etherType int, filter []bpf.Instruction) (wire, error) {
 }
 
 // wire carries the frames of one EtherType.
-type wire struct{ conn *packet.Conn }
+type wire struct{ conn net.PacketConn }
 
 // read passes on each frame, in a buffer that is reused, until the socket closes.
 func (w wire) read(receive func(from spec.MAC, payload []byte)) {

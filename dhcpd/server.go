@@ -58,10 +58,7 @@ type waiter struct {
 
 // Open loads the stored leases. The server is silent until Configure and Serve.
 func Open(stateDir string, log *slog.Logger, events Events) (*Server, error) {
-	return open(stateDir, log, events, lease.SystemClock())
-}
-
-func open(stateDir string, log *slog.Logger, events Events, clock lease.Clock) (*Server, error) {
+	clock := lease.SystemClock()
 	store, records, err := lease.OpenStore(stateDir, clock)
 	if err != nil {
 		return nil, err
@@ -69,15 +66,19 @@ func open(stateDir string, log *slog.Logger, events Events, clock lease.Clock) (
 	if store.Damage != nil {
 		log.Warn("starting without the stored leases; hosts are adopted as they renew", "error", store.Damage)
 	}
-	s := &Server{
+	s := newServer(log, events, clock, store, records)
+	s.running.Go(func() { s.writer.run(s.stop, s.stored) })
+	s.running.Go(s.keepTime)
+	return s, nil
+}
+
+func newServer(log *slog.Logger, events Events, clock lease.Clock, store *lease.Store, records []lease.Record) *Server {
+	return &Server{
 		log: log, chatter: rate.NewLimiter(20, 200), events: events, clock: clock,
 		writer: newWriter(store), stop: make(chan struct{}),
 		book: lease.NewBook(clock.Now(), records), config: &config{},
 		links: map[spec.Name]*link{}, waiting: map[lease.Host]waiter{}, rivals: map[spec.Name]rival{},
 	}
-	s.running.Go(func() { s.writer.run(s.stop, s.stored) })
-	s.running.Go(s.keepTime)
-	return s, nil
 }
 
 // Close stops serving. Hosts keep their leases.
