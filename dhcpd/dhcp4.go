@@ -120,6 +120,8 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 		return nil, true
 	}
 	ask := lease.Ask{Host: r.host, Client: r.client, Addr: r.requested}
+	ask.Server = n.Address.As4()
+	knownAs := s.knownAs(n, r)
 	kind := dhcpv4.MessageTypeAck
 	var answer lease.Answer
 
@@ -145,9 +147,9 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 
 	switch answer.Verdict {
 	case lease.Grant:
-		return func() []frame { return r.grant(n.Network, kind, answer) }, true
+		return func() []frame { return r.grant(n.Network, knownAs, kind, answer) }, true
 	case lease.Refuse:
-		return func() []frame { return r.refuse(n.Network) }, true
+		return func() []frame { return r.refuse(knownAs) }, true
 	default:
 		return nil, answer.Verdict != lease.Wait
 	}
@@ -164,6 +166,15 @@ func (s *Server) isForUs(n *network, r *request4) bool {
 	}
 	l := s.book.LeaseOf(r.host)
 	return l != nil && l.Addr == r.clientAddr
+}
+
+// knownAs is the address to answer from. After renumbering, a renewing
+// NetworkManager or udhcpc hears only the server that gave it its lease.
+func (s *Server) knownAs(n *network, r *request4) netip.Addr {
+	if l := s.book.LeaseOf(r.host); l != nil && r.isRenewal() && l.Addr == r.clientAddr {
+		return netip.AddrFrom4(l.Server)
+	}
+	return n.Address
 }
 
 // request4 tells the kinds of REQUEST apart by their options, not by ciaddr:

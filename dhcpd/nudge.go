@@ -5,6 +5,7 @@ import (
 	"crypto/hmac"
 	"crypto/md5"
 	"encoding/binary"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
@@ -35,21 +36,21 @@ func authentication(kind byte, value [16]byte) dhcpv4.Option {
 }
 
 func (s *Server) nudge(nudge lease.Nudge) {
-	l, n := s.links[nudge.Network], s.config.networks[nudge.Network]
-	if l != nil && n != nil && nudge.Family == spec.IPv4 {
-		s.outbox = append(s.outbox, func() { l.v4.sendAll([]frame{nudge4(n.Network, nudge)}) })
+	if l := s.links[nudge.Network]; l != nil && nudge.Family == spec.IPv4 {
+		s.outbox = append(s.outbox, func() { l.v4.sendAll([]frame{nudge4(nudge)}) })
 	}
 }
 
 // nudge4 speaks unasked, with the xid of the host's latest request: any other is ignored.
-func nudge4(n *spec.Network, nudge lease.Nudge) frame {
+func nudge4(nudge lease.Nudge) frame {
+	server := netip.AddrFrom4(nudge.Server)
 	if nudge.Overdue {
 		// After one lost renewal, systemd-networkd is silent for a minute or
 		// more, but still listens for the answer. A bound client ignores this.
-		return toClient(n, nudge.MAC, nudge.Addr, newMessage4(n, dhcpv4.MessageTypeNak, nudge.MAC, nudge.XID).ToBytes())
+		return toClient(server, nudge.MAC, nudge.Addr, newMessage4(server, dhcpv4.MessageTypeNak, nudge.MAC, nudge.XID).ToBytes())
 	}
 
-	m := newMessage4(n, messageForceRenew, nudge.MAC, nudge.XID)
+	m := newMessage4(server, messageForceRenew, nudge.MAC, nudge.XID)
 	m.ClientIPAddr = nudge.Addr.AsSlice()
 	blank := authentication(carriesDigest, [16]byte{})
 	m.UpdateOption(blank)
@@ -60,5 +61,5 @@ func nudge4(n *spec.Network, nudge lease.Nudge) frame {
 	mac.Write(payload)
 	option := blank.Value.ToBytes()
 	copy(payload[bytes.Index(payload, option)+len(option)-md5.Size:], mac.Sum(nil))
-	return toClient(n, nudge.MAC, nudge.Addr, payload)
+	return toClient(server, nudge.MAC, nudge.Addr, payload)
 }

@@ -18,17 +18,17 @@ import (
 // minMessageSize is the largest packet that every client must accept.
 const minMessageSize = 576
 
-func newMessage4(n *spec.Network, kind dhcpv4.MessageType, mac spec.MAC, xid uint32) *dhcpv4.DHCPv4 {
+func newMessage4(server netip.Addr, kind dhcpv4.MessageType, mac spec.MAC, xid uint32) *dhcpv4.DHCPv4 {
 	m := &dhcpv4.DHCPv4{
 		OpCode: dhcpv4.OpcodeBootReply, HWType: iana.HWTypeEthernet, ClientHWAddr: mac[:],
-		Options: dhcpv4.OptionsFromList(dhcpv4.OptMessageType(kind), dhcpv4.OptServerIdentifier(n.Address.AsSlice())),
+		Options: dhcpv4.OptionsFromList(dhcpv4.OptMessageType(kind), dhcpv4.OptServerIdentifier(server.AsSlice())),
 	}
 	binary.BigEndian.PutUint32(m.TransactionID[:], xid)
 	return m
 }
 
-func (r *request4) newReply(n *spec.Network, kind dhcpv4.MessageType) *dhcpv4.DHCPv4 {
-	m := newMessage4(n, kind, r.host.MAC, r.client.XID)
+func (r *request4) newReply(server netip.Addr, kind dhcpv4.MessageType) *dhcpv4.DHCPv4 {
+	m := newMessage4(server, kind, r.host.MAC, r.client.XID)
 	m.Flags, m.GatewayIPAddr = r.Flags, r.GatewayIPAddr
 	// RFC 6842 and RFC 3046 want these back.
 	for _, code := range []dhcpv4.OptionCode{dhcpv4.OptionClientIdentifier, dhcpv4.OptionRelayAgentInformation} {
@@ -40,8 +40,8 @@ func (r *request4) newReply(n *spec.Network, kind dhcpv4.MessageType) *dhcpv4.DH
 }
 
 // grant builds an OFFER or an ACK. The answer to an INFORM has no address.
-func (r *request4) grant(n *spec.Network, kind dhcpv4.MessageType, a lease.Answer) []frame {
-	m := r.newReply(n, kind)
+func (r *request4) grant(n *spec.Network, from netip.Addr, kind dhcpv4.MessageType, a lease.Answer) []frame {
+	m := r.newReply(n.Address, kind)
 	if a.Addr.IsValid() {
 		m.YourIPAddr = a.Addr.AsSlice()
 		// T1 and T2 go unasked: few clients request them, but most obey.
@@ -68,9 +68,9 @@ func (r *request4) grant(n *spec.Network, kind dhcpv4.MessageType, a lease.Answe
 	}
 	payload := r.withSettings(m, settings4(n))
 	if r.relay.IsValid() {
-		return []frame{r.toRelay(n, payload)}
+		return []frame{r.toRelay(from, payload)}
 	}
-	return []frame{toClient(n, mac, to, payload)}
+	return []frame{toClient(from, mac, to, payload)}
 }
 
 // withSettings encodes m with all the settings or, if that is more than the
@@ -131,24 +131,24 @@ func dnsServers(n *spec.Network, family spec.Family) (servers []net.IP) {
 
 // refuse builds a NAK. RFC 2131 has it broadcast, but a renewing systemd-networkd,
 // NetworkManager or dhcpcd hears only a unicast one, and udhcpc can miss that. So both go.
-func (r *request4) refuse(n *spec.Network) []frame {
-	m := r.newReply(n, dhcpv4.MessageTypeNak)
+func (r *request4) refuse(from netip.Addr) []frame {
+	m := r.newReply(from, dhcpv4.MessageTypeNak)
 	if r.relay.IsValid() {
 		m.SetBroadcast()
-		return []frame{r.toRelay(n, m.ToBytes())}
+		return []frame{r.toRelay(from, m.ToBytes())}
 	}
 	payload := m.ToBytes()
-	broadcast := toClient(n, broadcastMAC, broadcast4, payload)
+	broadcast := toClient(from, broadcastMAC, broadcast4, payload)
 	if r.isRenewal() {
-		return []frame{toClient(n, r.sender, r.clientAddr, payload), broadcast}
+		return []frame{toClient(from, r.sender, r.clientAddr, payload), broadcast}
 	}
 	return []frame{broadcast}
 }
 
-func toClient(n *spec.Network, mac spec.MAC, addr netip.Addr, payload []byte) frame {
-	return frame{mac, datagram{netip.AddrPortFrom(n.Address, serverPort4), netip.AddrPortFrom(addr, clientPort4), payload}}
+func toClient(from netip.Addr, mac spec.MAC, addr netip.Addr, payload []byte) frame {
+	return frame{mac, datagram{netip.AddrPortFrom(from, serverPort4), netip.AddrPortFrom(addr, clientPort4), payload}}
 }
 
-func (r *request4) toRelay(n *spec.Network, payload []byte) frame {
-	return frame{r.sender, datagram{netip.AddrPortFrom(n.Address, serverPort4), netip.AddrPortFrom(r.relay, serverPort4), payload}}
+func (r *request4) toRelay(from netip.Addr, payload []byte) frame {
+	return frame{r.sender, datagram{netip.AddrPortFrom(from, serverPort4), netip.AddrPortFrom(r.relay, serverPort4), payload}}
 }

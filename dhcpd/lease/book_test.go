@@ -193,7 +193,7 @@ func TestTheStoreKeepsEveryField(t *testing.T) {
 	clock := Clock{Now: func() Instant { return 0 }, Wall: func() time.Time { return time.Unix(1e9, 0) }}
 	record := Record{
 		Host:   Host{Scope{"app", spec.IPv6}, spec.MAC{2, 1, 2, 3, 4, 5}},
-		Client: Client{Hostname: "web-01", XID: 0xdeadbeef, IgnoresT1: true, Nonce: [16]byte{1, 15: 2}},
+		Client: Client{Hostname: "web-01", Server: [4]byte{10, 77, 0, 1}, XID: 0xdeadbeef, IgnoresT1: true, Nonce: [16]byte{1, 15: 2}},
 		Addr:   at(spec.IPv6, 20), Since: Instant(-time.Hour), Term: 24 * time.Hour, Serial: 9,
 	}
 	store, _, err := OpenStore(dir, clock)

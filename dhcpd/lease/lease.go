@@ -42,6 +42,9 @@ type Client struct {
 	Hostname string // one clean DNS label, or empty
 	XID      uint32 // of its latest request
 
+	// Server is the IPv4 address that it knows the server by, which renumbering leaves behind.
+	Server [4]byte
+
 	// IgnoresT1 marks a client that renews at half its lease, whatever it is told.
 	IgnoresT1 bool
 	// Nonce authenticates a FORCERENEW. It is zero unless the client accepts one.

@@ -81,6 +81,7 @@ type header struct {
 	Since      int64  // Unix nanoseconds
 	Term       uint32 // seconds
 	XID        uint32
+	Server     [4]byte
 	IgnoresT1  bool
 	Nonce      [16]byte
 	NetworkLen uint8
@@ -89,7 +90,7 @@ type header struct {
 func encode(r Record, epoch time.Time) []byte {
 	value, _ := binary.Append(nil, binary.BigEndian, header{ // cannot fail: its size is fixed
 		Serial: r.Serial, MAC: r.MAC, Since: epoch.UnixNano() + int64(r.Since), Term: uint32(r.Term / time.Second),
-		XID: r.XID, IgnoresT1: r.IgnoresT1, Nonce: r.Nonce, NetworkLen: uint8(len(r.Network)),
+		XID: r.XID, Server: r.Server, IgnoresT1: r.IgnoresT1, Nonce: r.Nonce, NetworkLen: uint8(len(r.Network)),
 	})
 	return append(append(value, r.Network...), r.Hostname...)
 }
@@ -104,7 +105,7 @@ func decode(stored boltfile.Record, epoch time.Time) (Record, error) {
 	names := string(stored.Value[n:])
 	return Record{
 		Host:   Host{Scope{spec.Name(names[:h.NetworkLen]), spec.FamilyOf(addr)}, h.MAC},
-		Client: Client{Hostname: names[h.NetworkLen:], XID: h.XID, IgnoresT1: h.IgnoresT1, Nonce: h.Nonce},
+		Client: Client{Hostname: names[h.NetworkLen:], XID: h.XID, Server: h.Server, IgnoresT1: h.IgnoresT1, Nonce: h.Nonce},
 		Addr:   addr,
 		Serial: h.Serial,
 		Since:  Instant(h.Since - epoch.UnixNano()),
