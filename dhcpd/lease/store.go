@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gwagent/gwagent/internal/boltfile"
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -35,6 +37,7 @@ func (c Clock) Epoch() time.Time { return c.Wall().Round(0).Add(-time.Duration(c
 // Store is the lease file. It is keyed by address, so that it cannot hold two holders.
 type Store struct {
 	file  *boltfile.File
+	dir   string
 	clock Clock
 
 	// Damage is why the file that was there has been set aside.
@@ -52,16 +55,19 @@ func OpenStore(stateDir string, clock Clock) (*Store, []Record, error) {
 	})
 	switch {
 	case errors.Is(err, boltfile.ErrUnreadable):
-		return &Store{boltfile.Blank(path, storeFormat), clock, err}, nil, nil
+		return &Store{boltfile.Blank(path, storeFormat), stateDir, clock, err}, nil, nil
 	case err != nil:
 		return nil, nil, err
 	default:
-		return &Store{file: file, clock: clock}, records, nil
+		return &Store{file: file, dir: stateDir, clock: clock}, records, nil
 	}
 }
 
 // Write commits the writes, all or none, and returns once they are on disk.
 func (s *Store) Write(writes []Write) error {
+	if s.diskIsFull() {
+		return fmt.Errorf("%s: %w", s.dir, unix.ENOSPC)
+	}
 	records, epoch := make([]boltfile.Record, len(writes)), s.clock.Epoch()
 	for i, w := range writes {
 		if records[i].Key = w.Addr.AsSlice(); !w.Delete {
@@ -69,6 +75,19 @@ func (s *Store) Write(writes []Write) error {
 		}
 	}
 	return s.file.Write(records...)
+}
+
+// On a full disk the file still takes the writes that fit its spare pages. Such
+// luck must not pass for recovery, or send a host away from its address.
+func (s *Store) diskIsFull() bool {
+	var disk unix.Statfs_t
+	if unix.Statfs(s.dir, &disk) != nil || disk.Blocks == 0 { // it does not say
+		return false
+	}
+	if unix.Geteuid() == 0 {
+		return disk.Bfree == 0
+	}
+	return disk.Bavail == 0
 }
 
 // Close closes the file.
