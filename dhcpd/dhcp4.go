@@ -120,8 +120,8 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 		return nil, true
 	}
 	ask := lease.Ask{Host: r.host, Client: r.client, Addr: r.requested}
-	ask.Server = n.Address.As4()
 	knownAs := s.knownAs(n, r)
+	ask.Server = knownAs.As4()
 	kind := dhcpv4.MessageTypeAck
 	var answer lease.Answer
 
@@ -135,6 +135,10 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 		}
 	case dhcpv4.MessageTypeRequest:
 		answer = s.request4(now, n, r, ask)
+		if answer.Verdict == lease.Grant && knownAs != n.Address {
+			// dhclient takes a new router only with a new lease, which will be for the same address.
+			answer.Verdict = lease.Refuse
+		}
 	case dhcpv4.MessageTypeDecline:
 		s.book.Decline(now, r.host, r.requested)
 	case dhcpv4.MessageTypeRelease:
@@ -147,7 +151,7 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 
 	switch answer.Verdict {
 	case lease.Grant:
-		return func() []frame { return r.grant(n.Network, knownAs, kind, answer) }, true
+		return func() []frame { return r.grant(n.Network, kind, answer) }, true
 	case lease.Refuse:
 		return func() []frame { return r.refuse(knownAs) }, true
 	default:

@@ -40,7 +40,7 @@ func (r *request4) newReply(server netip.Addr, kind dhcpv4.MessageType) *dhcpv4.
 }
 
 // grant builds an OFFER or an ACK. The answer to an INFORM has no address.
-func (r *request4) grant(n *spec.Network, from netip.Addr, kind dhcpv4.MessageType, a lease.Answer) []frame {
+func (r *request4) grant(n *spec.Network, kind dhcpv4.MessageType, a lease.Answer) []frame {
 	m := r.newReply(n.Address, kind)
 	if a.Addr.IsValid() {
 		m.YourIPAddr = a.Addr.AsSlice()
@@ -68,9 +68,9 @@ func (r *request4) grant(n *spec.Network, from netip.Addr, kind dhcpv4.MessageTy
 	}
 	payload := r.withSettings(m, settings4(n))
 	if r.relay.IsValid() {
-		return []frame{r.toRelay(from, payload)}
+		return []frame{r.toRelay(n.Address, payload)}
 	}
-	return []frame{toClient(from, mac, to, payload)}
+	return []frame{toClient(n.Address, mac, to, payload)}
 }
 
 // withSettings encodes m with all the settings or, if that is more than the
