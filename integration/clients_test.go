@@ -43,3 +43,9 @@ func TestHostsKeepTheirDefaultRouteWhenARouteIsAdded(t *testing.T) {
 		})
 	}
 }
+
+func TestUdhcpcHasADefaultRouteBesideClasslessRoutes(t *testing.T) {
+	a := start(t, &pb.Dhcp{Routes: []*pb.Route{{Destination: "10.99.0.0/16"}}}).host(macA)
+	a.boot("udhcpc")
+	eventually(t, "the host has a default route", func() bool { return strings.Contains(a.run("ip", "route"), "default via 10.77.0.1 ") })
+}

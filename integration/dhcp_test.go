@@ -71,6 +71,7 @@ func TestChoosingAnotherServerFreesTheOffer(t *testing.T) {
 
 	a.ignored(lab.Reboot(offer.Address()).With(lab.ServerID(ip("10.77.0.254"))))
 	reads(t, "the next host's address", b.lease().Address(), "10.77.0.100")
+	mentions(t, gw.warnsOf("FOREIGN_DHCP_SERVER"), "10.77.0.254")
 }
 
 func TestAReleasedAddressGoesToTheNextHost(t *testing.T) {
@@ -107,6 +108,7 @@ func TestAFullPoolOffersNothing(t *testing.T) {
 		pool := s.GetNetworks()[0].GetPool()
 		return pool.GetSize() == 1 && pool.GetUsed() == 1
 	})
+	mentions(t, gw.warnsOf("POOL_EXHAUSTED"), "app")
 }
 
 func TestADeclinedAddressIsSetAside(t *testing.T) {
