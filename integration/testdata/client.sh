@@ -3,7 +3,7 @@
 #
 # Runs a stock DHCP client on eth0, in new mount, UTS, IPC and PID namespaces.
 # ARGs are flags for dhclient, dhcpcd and udhcpc, and configuration lines for
-# the other two.
+# the other two. They log in detail, unless STOCK_LOGS is set.
 set -eu
 [ $$ = 1 ] || { echo "$0: not in a PID namespace of its own" >&2; exit 1; }
 client=$1
@@ -22,6 +22,9 @@ mount --bind /run/etc /etc
 tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id # or all clients share one DUID
 hostname client
 
+debug=--debug level=debug domains=ALL:INFO,DHCP4:TRACE,DHCP6:TRACE
+[ -z "${STOCK_LOGS-}" ] || debug='' level=info domains=DEFAULT
+
 case $client in
 dhclient)
 	mkdir /var/lib/dhcp
@@ -29,7 +32,7 @@ dhclient)
 	;;
 dhcpcd)
 	mkdir /var/lib/dhcpcd /run/dhcpcd
-	exec dhcpcd -4 --nobackground --debug --nodev --nohook timesyncd "$@" eth0
+	exec dhcpcd -4 --nobackground $debug --nodev --nohook timesyncd "$@" eth0
 	;;
 udhcpc)
 	exec busybox udhcpc -f -i eth0 -s /etc/udhcpc/default.script "$@"
@@ -38,7 +41,7 @@ networkd)
 	mkdir -p /run/systemd/netif /run/systemd/network
 	chown systemd-network: /run/systemd/netif
 	printf '%s\n' '[Match]' Name=eth0 '[Network]' DHCP=ipv4 "$@" >/run/systemd/network/eth0.network
-	SYSTEMD_LOG_TARGET=console SYSTEMD_LOG_LEVEL=debug exec /lib/systemd/systemd-networkd
+	SYSTEMD_LOG_TARGET=console SYSTEMD_LOG_LEVEL=$level exec /lib/systemd/systemd-networkd
 	;;
 NetworkManager)
 	mkdir /run/dbus /var/lib/NetworkManager
@@ -52,7 +55,7 @@ NetworkManager)
 		[device]
 		managed=1
 		[logging]
-		domains=ALL:INFO,DHCP4:TRACE,DHCP6:TRACE
+		domains=$domains
 	END
 	profile=/etc/NetworkManager/system-connections/eth0.nmconnection
 	printf '%s\n' '[connection]' id=eth0 type=ethernet interface-name=eth0 \

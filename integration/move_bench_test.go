@@ -1,0 +1,134 @@
+package integration
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+var moveSamples = flag.Int("moves", 5, "how many moves a benchmark times for each client")
+
+// BenchmarkMove times moves, from the write to the address on the host's link.
+// Each write comes at the worst moment, just after a renewal.
+func BenchmarkMove(b *testing.B) {
+	*patience = max(*patience, 3*time.Minute) // two udhcpcs take over a minute to swap
+	var rows []func() string
+	for _, c := range []struct {
+		name           string
+		dhcp           *pb.Dhcp
+		hosts          int
+		target, udhcpc time.Duration
+	}{
+		{"within settle_time", &pb.Dhcp{}, 1, 8 * time.Second, 35 * time.Second},
+		{"after it (settle_time: 0s)", &pb.Dhcp{SettleTime: "0s"}, 1, 36 * time.Second, 0},
+		{"swap within settle_time", &pb.Dhcp{}, 2, 22 * time.Second, 0},
+	} {
+		for _, client := range stockClients {
+			target := c.target
+			if client == "udhcpc" {
+				if target = c.udhcpc; c.dhcp.GetSettleTime() != "" {
+					continue // it would wait half an hour
+				}
+			}
+			rows = append(rows, func() string {
+				return c.name + "\t" + client + "\t" + againstTarget(timeMoves(b, client, c.dhcp, c.hosts), target)
+			})
+		}
+	}
+	printRows(b, "MOVE\tCLIENT\tMEDIAN\tWORST\tTARGET", rows)
+}
+
+// timeMoves moves one host, or two, back and forth between two addresses.
+func timeMoves(b *testing.B, client string, dhcp *pb.Dhcp, count int) (took []time.Duration) {
+	gw := start(b, dhcp)
+	var hosts []*host
+	for _, mac := range []string{macA, macB}[:count] {
+		hosts = append(hosts, gw.host(mac))
+	}
+	turn := func(n int) {
+		parts, want := []proto.Message{dhcp}, map[*host]string{}
+		for i, h := range hosts {
+			want[h] = fmt.Sprint("10.77.0.", 20+(n+i)%2)
+			parts = append(parts, reserved(fmt.Sprint("host", i), h.MAC.String(), want[h]))
+		}
+		gw.apply(parts...)
+		if n == 0 {
+			for _, h := range hosts {
+				h.startClient(client)
+			}
+		}
+		gw.allMoveTo(want)
+	}
+
+	turn(0)
+	for n := 1; n <= *moveSamples; n++ {
+		hosts[n%count].renews()
+		began := time.Now()
+		turn(n)
+		took = append(took, time.Since(began))
+	}
+	return took
+}
+
+func median[T cmp.Ordered](samples []T) T {
+	return slices.Sorted(slices.Values(samples))[len(samples)/2]
+}
+
+func againstTarget(samples []time.Duration, target time.Duration) string {
+	worst := slices.Max(samples)
+	verdict := fmt.Sprint(target, ", met")
+	if target == 0 {
+		verdict = "none"
+	} else if worst > target {
+		verdict = fmt.Sprint(target, ", MISSED")
+	}
+	return fmt.Sprintf("%.1fs\t%.1fs\t%s", median(samples).Seconds(), worst.Seconds(), verdict)
+}
+
+// BenchmarkRenewals shows what a young lease costs a guest, at its stock log level.
+func BenchmarkRenewals(b *testing.B) {
+	const renewals = 7
+	b.Setenv("STOCK_LOGS", "1")
+	var rows []func() string
+	for _, client := range stockClients {
+		rows = append(rows, func() string {
+			h := start(b).host(macA)
+			process := h.startClient(client)
+			h.renews()
+			var gaps []time.Duration
+			var lines []int
+			for range renewals {
+				began, before := time.Now(), strings.Count(process.output(), "\n")
+				h.renews()
+				gaps, lines = append(gaps, time.Since(began)), append(lines, strings.Count(process.output(), "\n")-before)
+			}
+			return fmt.Sprintf("%s\t%.1fs\t%d", client, median(gaps).Seconds(), median(lines))
+		})
+	}
+	printRows(b, "CLIENT\tRENEWS EVERY\tLOG LINES EACH TIME", rows)
+}
+
+// printRows works the rows out side by side, since each mostly waits, and prints a table.
+func printRows(b *testing.B, header string, rows []func() string) {
+	lines := make([]string, len(rows))
+	var running sync.WaitGroup
+	for i, row := range rows {
+		running.Go(func() { lines[i] = row() })
+	}
+	running.Wait()
+	b.ReportMetric(0, "ns/op")
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "\n%s\n%s\n", header, strings.Join(lines, "\n"))
+	check(b, table.Flush())
+}
