@@ -25,7 +25,8 @@ func toStatus(err error) error {
 		return err
 	}
 	violations, ok := errors.AsType[spec.Violations](err)
-	if !ok {
+	// The violations of a stored spec are no fault of the request.
+	if !ok || errors.Is(err, agent.ErrUnreadable) {
 		return status.Error(codeOf(err), err.Error())
 	}
 
