@@ -15,7 +15,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -24,8 +23,8 @@ import (
 	"testing"
 )
 
-// TestMain builds gwagent, then runs the tests again as root, in namespaces
-// from which they can neither reach the machine's network nor leave a process.
+// TestMain builds gwagent and the example, then runs the tests again as root, in
+// namespaces from which they can neither reach the machine's network nor leave a process.
 func TestMain(m *testing.M) {
 	if os.Getenv("GWAGENT_TEST_SANDBOX") != "" {
 		os.Exit(m.Run())
@@ -49,8 +48,7 @@ func runInSandbox() error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	gwagent := filepath.Join(dir, "gwagent")
-	if err := runAttached("go", "build", fmt.Sprint("-race=", raceEnabled()), "-o", gwagent, "../cmd/gwagent"); err != nil {
+	if err := runAttached("go", "build", fmt.Sprint("-race=", raceEnabled()), "-o", dir, "../cmd/gwagent", "../examples/controlplane"); err != nil {
 		return fmt.Errorf("build gwagent: %w", err)
 	}
 
@@ -61,7 +59,7 @@ func runInSandbox() error {
 	err = runAttached(slices.Concat(
 		sudo,
 		[]string{"unshare", "--mount", "--net", "--pid", "--mount-proc", "--kill-child"},
-		[]string{"sh", "testdata/sandbox.sh", strings.TrimSpace(string(programs)), gwagent},
+		[]string{"sh", "testdata/sandbox.sh", strings.TrimSpace(string(programs)), dir},
 		// Tests mostly wait for DHCP timers, so more run at once than there are cores.
 		[]string{os.Args[0], "-test.parallel=16"}, os.Args[1:],
 	)...)

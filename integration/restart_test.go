@@ -16,24 +16,54 @@ func TestARestartKeepsTheSpecTheLeasesAndTheTraffic(t *testing.T) {
 		"crash": func(gw *gateway) { gw.agent.kill() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			gw := start(t, sshToA)
-			gw.host(macA).at("10.77.0.20").serve("A", tcp, ":22")
-			session, _ := gw.outside.connect(tcp, "203.0.113.10:2023")
+			gw := start(t, sshToA, gameTo("10.77.0.20", "192.0.2.0/24"), &pb.Uplink{Addresses: []string{"203.0.113.11"}})
+			a, x := gw.host(macA).at("10.77.0.20"), gw.outside
+			a.serve("A", tcp, ":22")
+			session, _ := x.connect(tcp, "203.0.113.10:2023")
 			b := gw.host(macB).script()
 			b.take(ip("10.77.0.120"))
-			spec := gw.spec()
+			inbound := x.countedStream("203.0.113.10:2023", a, ":22")
+			outbound := a.countedStream("198.51.100.7:443", x, ":443")
+			defer gw.keepsEntry("--proto", "udp", "--dport", "2023")()
+			defer gw.keepsEntry("--proto", "udp", "--dport", "443")()
+			// These routes would go if an address were ever taken away, or the link down.
+			gw.run("ip", "route", "add", "10.99.0.0/24", "via", "10.77.0.20")
+			gw.run("ip", "route", "add", "192.0.2.0/24", "via", "203.0.113.1", "src", "203.0.113.11")
+			spec, transactions, kernel, routes := gw.spec(), gw.rulesetGeneration(), gw.kernelState(), gw.run("ip", "-4", "route")
 
-			stop(gw)
-			reads(t, "the target with no agent", gw.outside.call(tcp, "203.0.113.10:2023").Name, "A")
-			gw.start()
+			for range 3 {
+				stop(gw)
+				reads(t, "the target with no agent", x.call(tcp, "203.0.113.10:2023").Name, "A")
+				inbound.goesOn()
+				gw.start()
+				activity := gw.converges().GetActivity()
+				equal(t, "the commits and repairs of a start", activity.GetCommits()+activity.GetDriftRepairs(), 0)
+			}
 
+			inbound.lostNothing()
+			outbound.lostNothing()
+			equal(t, "the kernel's count of transactions", gw.rulesetGeneration(), transactions)
+			equal(t, "the kernel", gw.kernelState(), kernel)
+			equal(t, "the routes", gw.run("ip", "-4", "route"), routes)
 			equal(t, "the spec", gw.spec(), spec)
 			equal(t, "the leases", gw.leases(), []string{"10.77.0.120 " + macB})
 			b.acked(lab.Renew(ip("10.77.0.120"), gatewayIP))
 			echoes(t, session, 100)
-			gw.converges()
 		})
 	}
+}
+
+func TestAFlowThatWasCutStaysCutAcrossARestart(t *testing.T) {
+	gw, a, _, x := twoHosts(t, gameTo("10.77.0.20"))
+	flow := x.udpFlow("198.51.100.7:4000", "203.0.113.10:5300")
+	back := a.answering(a.receives(flow.send()))
+	gw.apply(sshToA)
+
+	gw.agent.kill()
+	gw.start()
+	outward, inward := back.send(), flow.send()
+	x.receivesOnly(a.controlOutward(), outward)
+	a.receivesOnly(x.controlToA(), inward)
 }
 
 func TestAfterARebootTheStoredSpecIsInForceBeforeForwarding(t *testing.T) {

@@ -1,17 +1,18 @@
 #!/bin/sh
-# Usage: sandbox.sh PROGRAMS GWAGENT TEST [ARG...]
+# Usage: sandbox.sh PROGRAMS BUILT TEST [ARG...]
 #
 # Furnishes the new mount, network and PID namespaces that the whole test run
-# lives in, then becomes TEST. PROGRAMS is the tree from fetch-test-programs.
+# lives in, then becomes TEST. PROGRAMS is the tree from fetch-test-programs,
+# and BUILT is the directory of our own binaries.
 set -eu
 [ $$ = 1 ] || { echo "$0: not in a PID namespace of its own" >&2; exit 1; }
-programs=$1 gwagent=$2
+programs=$1 built=$2
 shift 2
 umask 022
 
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir /run/bin
-install -m 755 "$gwagent" /run/bin/gwagent
+install -m 755 "$built"/* /run/bin
 
 # The packages' stock /etc, and what installing them would have added to it.
 cp -R "$programs/etc" /run/etc

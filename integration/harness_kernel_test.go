@@ -1,0 +1,95 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// kernelState is all that the agent may change, as nft, ip and /proc show it,
+// in sorted lines. It leaves out what depends on history: handles, counts, and
+// the order of all but rules.
+func (gw *gateway) kernelState() []string {
+	gw.t.Helper()
+	state := slices.Concat(gw.rulesetLines(), gw.addressLines(), gw.sysctlLines())
+	slices.Sort(state)
+	return state
+}
+
+func (gw *gateway) rulesetLines() (lines []string) {
+	gw.t.Helper()
+	var listing struct{ Nftables []map[string]map[string]any }
+	check(gw.t, json.Unmarshal([]byte(gw.run("nft", "--json", "list", "ruleset")), &listing))
+	rules := map[string]int{}
+	for _, item := range listing.Nftables {
+		for kind, object := range item {
+			dropHistory(object)
+			if kind == "rule" {
+				chain := fmt.Sprint(object["family"], object["table"], object["chain"])
+				rules[chain]++
+				object["place"] = rules[chain]
+			}
+			elements, _ := object["elem"].([]any)
+			for _, element := range elements {
+				lines = append(lines, fmt.Sprint("element of ", object["name"], " ", element))
+			}
+			delete(object, "elem")
+			lines = append(lines, fmt.Sprint(kind, " ", object))
+		}
+	}
+	return lines
+}
+
+func dropHistory(value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		delete(value, "handle")
+		delete(value, "packets")
+		delete(value, "bytes")
+		for _, inner := range value {
+			dropHistory(inner)
+		}
+	case []any:
+		for _, inner := range value {
+			dropHistory(inner)
+		}
+	}
+}
+
+// addressLines returns the global addresses, as "link address/len", sorted.
+func (gw *gateway) addressLines() (lines []string) {
+	gw.t.Helper()
+	for line := range strings.Lines(gw.run("ip", "-oneline", "address", "show", "scope", "global")) {
+		words := strings.Fields(line)
+		lines = append(lines, words[1]+" "+words[3])
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func (gw *gateway) sysctlLines() []string {
+	gw.t.Helper()
+	return strings.Split(gw.run("grep", "-r", "", "--exclude=stable_secret", "--exclude=nf_conntrack_count", "--exclude-dir=nf_log",
+		"/proc/sys/net/ipv4/ip_forward", "/proc/sys/net/ipv4/conf", "/proc/sys/net/ipv6/conf", "/proc/sys/net/netfilter"), "\n")
+}
+
+// replaceMachine puts a new VM, with an empty disk and no agent running, in the gateway's place.
+func (gw *gateway) replaceMachine() {
+	gw.t.Helper()
+	gw.agent.kill()
+	check(gw.t, os.RemoveAll(gw.stateDir))
+	check(gw.t, gw.lab.RebootGateway())
+}
+
+var targetElement = regexp.MustCompile(`\d+ : [\d.]+ \. \d+`)
+
+// forwardsInKernel returns each forwarded port as "public port : address . port", sorted.
+func (gw *gateway) forwardsInKernel() []string {
+	gw.t.Helper()
+	elements := targetElement.FindAllString(gw.run("nft", "--stateless", "list", "map", "inet", "gwagent", "pat4"), -1)
+	slices.Sort(elements)
+	return elements
+}

@@ -1,0 +1,149 @@
+package integration
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+var seed = flag.Uint64("seed", 1, "seeds the random specs, and the moments of kills")
+
+func seeded(t *testing.T) *rand.Rand {
+	t.Logf("-seed=%d", *seed)
+	return rand.New(rand.NewPCG(*seed, 0))
+}
+
+func TestTheKernelStateOwesNothingToEarlierSpecs(t *testing.T) {
+	gw, random := newGateway(t), seeded(t)
+	boot := func() {
+		gw.addLink("lan1", lateMAC)
+		gw.addLink("lan2", "02:77:ff:00:00:03")
+		gw.start()
+	}
+	apply := func(spec *pb.Spec) []string {
+		t.Helper()
+		if _, err := gw.api.Apply(patiently(t), &pb.ApplyRequest{Spec: spec}); err != nil {
+			t.Fatalf("%v\nis the answer to %v", err, spec)
+		}
+		return gw.kernelState()
+	}
+
+	specs, fresh := make([]*pb.Spec, 16), make([][]string, 16)
+	for i := range specs {
+		specs[i] = randomSpec(random)
+		boot()
+		fresh[i] = apply(specs[i])
+		gw.replaceMachine()
+	}
+
+	boot()
+	var previous *pb.Spec
+	for range 80 {
+		if random.IntN(8) == 0 {
+			gw.agent.kill()
+			gw.start()
+		}
+		i := random.IntN(len(specs))
+		equal(t, "the kernel, against a fresh gateway's", apply(specs[i]), fresh[i])
+		equal(t, "the drift reported", gw.status().GetActivity().GetLastDrift(), "")
+		if t.Failed() {
+			t.Fatalf("going from %v\nto %v", previous, specs[i])
+		}
+		previous = specs[i]
+	}
+}
+
+// specGrowers each add one kind of resource to a random spec, and may use what
+// the earlier ones added. They draw on few values, so that successive specs
+// fight over the same links, addresses and ports.
+var specGrowers = []func(*specDraw){
+	(*specDraw).uplink,
+	(*specDraw).networks,
+	(*specDraw).reservations,
+	(*specDraw).forwards,
+}
+
+type specDraw struct {
+	*rand.Rand
+	spec    *pb.Spec
+	subnets []string // the first three octets of each network
+}
+
+func randomSpec(random *rand.Rand) *pb.Spec {
+	d := &specDraw{Rand: random, spec: &pb.Spec{}}
+	for _, grow := range specGrowers {
+		grow(d)
+	}
+	return d.spec
+}
+
+func oneOf[T any](d *specDraw, values ...T) T { return values[d.IntN(len(values))] }
+
+// someOf returns a subset, in any order.
+func someOf[T any](d *specDraw, values ...T) []T {
+	return shuffled(d, values...)[:d.IntN(len(values)+1)]
+}
+
+func shuffled[T any](d *specDraw, values ...T) []T {
+	d.Shuffle(len(values), func(i, j int) { values[i], values[j] = values[j], values[i] })
+	return values
+}
+
+func (d *specDraw) uplink() {
+	d.spec.Uplink = &pb.Uplink{
+		Interface: "wan0",
+		Addresses: someOf(d, oneOf(d, "203.0.113.11", "203.0.113.11/24"), "192.0.2.1/28", "192.0.2.2/28", "2001:db8::10/64"),
+	}
+}
+
+func (d *specDraw) networks() {
+	subnets, names := shuffled(d, "10.77.0.", "10.78.0.", "10.79.0.", "172.16.0."), shuffled(d, "app", "db", "web", "ops")
+	for i, link := range someOf(d, "lan0", "lan1", "lan2", "absent0") {
+		d.subnets = append(d.subnets, subnets[i])
+		d.spec.Networks = append(d.spec.Networks, &pb.Network{
+			Name: names[i], Interface: link,
+			Subnet:     subnets[i] + oneOf(d, "0/24", "0/25"),
+			Address:    oneOf(d, "", subnets[i]+"126"),
+			Masquerade: oneOf(d, nil, new(true), new(false)),
+			Dhcp:       &pb.Dhcp{Enabled: oneOf(d, nil, new(false))},
+		})
+	}
+}
+
+// Each reservation has an address, because a pin is meant to depend on history.
+func (d *specDraw) reservations() {
+	for _, subnet := range d.subnets {
+		for _, last := range someOf(d, "20", "21", "22") {
+			n := len(d.spec.Reservations)
+			d.spec.Reservations = append(d.spec.Reservations,
+				&pb.Reservation{Name: fmt.Sprint("host", n), Mac: fmt.Sprintf("02:00:00:00:00:%02x", n), Ip: subnet + last})
+		}
+	}
+}
+
+func (d *specDraw) forwards() {
+	if len(d.subnets) == 0 {
+		return
+	}
+	for i, first := range someOf(d, 1000, 1010, 1020, 1030, 1040, 1050, 1060, 1070) {
+		first += d.IntN(5)
+		width := oneOf(d, 0, 0, 4)
+		f := &pb.Forward{
+			Name:        fmt.Sprint("forward", i),
+			Protocol:    oneOf(d, "", "tcp", "udp"),
+			PublicIp:    oneOf(d, "", "", "203.0.113.10", "203.0.113.11", "192.0.2.2"),
+			PublicPort:  fmt.Sprint(first, "-", first+width),
+			PrivatePort: oneOf(d, "", "22", fmt.Sprint(8000, "-", 8000+width)),
+			Sources:     someOf(d, "198.51.100.0/24", "198.51.100.7", oneOf(d, "198.51.101.0/24", "0.0.0.0/0")),
+		}
+		if len(d.spec.Reservations) > 0 && oneOf(d, true, false) {
+			f.Reservation = oneOf(d, d.spec.Reservations...).GetName()
+		} else {
+			f.PrivateIp = oneOf(d, d.subnets...) + oneOf(d, "30", "31")
+		}
+		d.spec.Forwards = append(d.spec.Forwards, f)
+	}
+}
