@@ -111,8 +111,8 @@ func TestNetworkdMovesAfterALostRenewal(t *testing.T) {
 			a.forget()
 			gw.apply(lateRebind, reserved("db", macA, "10.77.0.20"))
 			a.movesTo("10.77.0.20")
-			equal(t, "the NAK's xid", a.dhcpMessages(dhcpv4.MessageTypeNak)[0].TransactionID, lost.TransactionID)
-			reads(t, "the address in its next request", a.dhcpMessages(dhcpv4.MessageTypeRequest)[0].RequestedIPAddress(), "10.77.0.20")
+			equal(t, "the NAK's xid", a.nthDHCP(dhcpv4.MessageTypeNak, 0).TransactionID, lost.TransactionID)
+			reads(t, "the address in its next request", a.nthDHCP(dhcpv4.MessageTypeRequest, 0).RequestedIPAddress(), "10.77.0.20")
 		})
 	}
 }
@@ -126,7 +126,7 @@ func TestForceRenewMovesDhcpcdLongBeforeItsRenewal(t *testing.T) {
 		"the first is lost": func(gw *gateway, a *host) {
 			mend := gw.loseIncoming(a.Namespace, "eth0", dhcpv4.ClientPort)
 			gw.apply(slow, db)
-			a.nextDHCP(forceRenew)
+			a.nthDHCP(forceRenew, 0)
 			equal(gw.t, "the NAKs so far", len(a.dhcpMessages(dhcpv4.MessageTypeNak)), 0)
 			mend()
 		},
@@ -153,17 +153,17 @@ func TestUdhcpcGetsAShortLeaseOnlyWhileItIsYoung(t *testing.T) {
 	gw := start(t)
 	a := gw.host(macA)
 	a.boot("udhcpc")
-	equal(t, "the young lease", a.dhcpMessages(dhcpv4.MessageTypeAck)[0].IPAddressLeaseTime(0), time.Minute)
+	equal(t, "the young lease", a.nthDHCP(dhcpv4.MessageTypeAck, 0).IPAddressLeaseTime(0), time.Minute)
 
 	gw.apply(&pb.Dhcp{SettleTime: "1s"})
-	equal(t, "the settled lease", a.nextDHCP(dhcpv4.MessageTypeAck).IPAddressLeaseTime(0), time.Hour)
+	equal(t, "the settled lease", a.nthDHCP(dhcpv4.MessageTypeAck, 1).IPAddressLeaseTime(0), time.Hour)
 }
 
 func TestRapidCommitSkipsTheOffer(t *testing.T) {
 	gw := start(t)
 	a := gw.host(macA)
 	address := a.boot("dhcpcd", "--option", "rapid_commit")
-	equal(t, "the ACK's rapid commit", a.dhcpMessages(dhcpv4.MessageTypeAck)[0].Options.Has(dhcpv4.OptionRapidCommit), true)
+	equal(t, "the ACK's rapid commit", a.nthDHCP(dhcpv4.MessageTypeAck, 0).Options.Has(dhcpv4.OptionRapidCommit), true)
 	equal(t, "the offers", len(a.dhcpMessages(dhcpv4.MessageTypeOffer)), 0)
 	equal(t, "the leases", gw.leases(), []string{address + " " + macA})
 

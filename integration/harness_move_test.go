@@ -30,12 +30,17 @@ func (h *host) dhcpMessages(kind dhcpv4.MessageType) (messages []*dhcpv4.DHCPv4)
 	return messages
 }
 
+// nthDHCP waits for a message of a kind, counting from 0.
+func (h *host) nthDHCP(kind dhcpv4.MessageType, n int) *dhcpv4.DHCPv4 {
+	h.t.Helper()
+	eventually(h.t, fmt.Sprint("the host sees DHCP ", kind, " number ", n), func() bool { return len(h.dhcpMessages(kind)) > n })
+	return h.dhcpMessages(kind)[n]
+}
+
 // nextDHCP waits for one more message of a kind.
 func (h *host) nextDHCP(kind dhcpv4.MessageType) *dhcpv4.DHCPv4 {
 	h.t.Helper()
-	before := len(h.dhcpMessages(kind))
-	eventually(h.t, fmt.Sprint("the host sees another DHCP ", kind), func() bool { return len(h.dhcpMessages(kind)) > before })
-	return h.dhcpMessages(kind)[before]
+	return h.nthDHCP(kind, len(h.dhcpMessages(kind)))
 }
 
 // renews waits for the host's next renewal to be acknowledged.
@@ -96,13 +101,13 @@ func (gw *gateway) loseIncoming(in *lab.Namespace, link string, port int) (mend 
 	return func() { run(gw.t, in, "nft", "delete table netdev lossy") }
 }
 
-// reservationShows waits until the named reservation is pending for a reason.
-func (gw *gateway) reservationShows(name, reason string) (found *pb.ReservationStatus) {
+// dbShows waits until the reservation "db" is pending for a reason.
+func (gw *gateway) dbShows(reason string) (found *pb.ReservationStatus) {
 	gw.t.Helper()
-	gw.awaitStatus(name+" shows "+reason, func(s *pb.Status) bool {
+	gw.awaitStatus("db shows "+reason, func(s *pb.Status) bool {
 		return slices.ContainsFunc(s.GetReservations(), func(r *pb.ReservationStatus) bool {
 			found = r
-			return r.GetName() == name && r.GetReason() == reason
+			return r.GetName() == "db" && r.GetReason() == reason
 		})
 	})
 	return found

@@ -71,7 +71,7 @@ func TestOnAFullDiskHostsKeepWhatTheyHaveAndGetNothingNew(t *testing.T) {
 	request := lab.Select(b.offered(lab.Discover()))
 	check(t, b.conn.Send(request))
 	mentions(t, gw.warnsOf("LEASE_STORE_FAILING"), "no space left")
-	gw.reservationShows("db", "LEASE_STORE_FAILING")
+	gw.dbShows("LEASE_STORE_FAILING")
 	a.acked(lab.Renew(old, gatewayIP))
 	reads(t, "the forward's target", gw.outside.call(tcp, "203.0.113.10:2023").Name, "A")
 	equal(t, "the newcomer's ACKs", len(b.dhcpMessages(dhcpv4.MessageTypeAck)), 0)

@@ -52,7 +52,7 @@ func TestALiveHolderMovesOutFirst(t *testing.T) {
 	thaw := holder.freeze()
 
 	gw.apply(reserved("db", macB, "10.77.0.20"))
-	status := gw.reservationShows("db", "ADDRESS_HELD")
+	status := gw.dbShows("ADDRESS_HELD")
 	reads(t, "the blocker", status.GetBlockedBy(), macA)
 	equal(t, "whether there is a deadline", status.GetMoveDeadline() != nil, true)
 	b.renews()
@@ -110,7 +110,7 @@ func TestAHostThatIgnoresItsNAKKeepsItsAddressFromOthers(t *testing.T) {
 	renew := lab.Renew(old, gatewayIP)
 	a.nakked(renew)
 
-	reads(t, "the current address", gw.reservationShows("db", "MOVE_OVERDUE").GetCurrentIp(), "10.77.0.120")
+	reads(t, "the current address", gw.dbShows("MOVE_OVERDUE").GetCurrentIp(), "10.77.0.120")
 	equal(t, "the xid of a repeated NAK", a.nextDHCP(dhcpv4.MessageTypeNak).TransactionID, renew.TransactionID)
 	b.nakked(lab.Reboot(old))
 	if b.offered(lab.Discover().With(lab.Requested(old))).Address() == old {
@@ -150,7 +150,7 @@ func TestAReservedAddressWaitsForASquatterToLeave(t *testing.T) {
 	squatter := gw.host(macC).at("10.77.0.20")
 	a := gw.host(macA)
 	reads(t, "the borrowed address", a.boot("dhclient"), "10.77.0.100")
-	reads(t, "the blocker", gw.reservationShows("db", "ADDRESS_IN_USE").GetBlockedBy(), macC)
+	reads(t, "the blocker", gw.dbShows("ADDRESS_IN_USE").GetBlockedBy(), macC)
 
 	check(t, squatter.DeleteLink(lab.HostLink))
 	a.movesTo("10.77.0.20")

@@ -43,8 +43,8 @@ func (w *world) reason(host Host) Reason {
 func TestTimersAreShortWhileAHostSettlesOrHasToMove(t *testing.T) {
 	w := newWorld(spec.IPv4)
 	a, b, udhcpc := w.host(1), w.host(2), Client{IgnoresT1: true}
-	timers := func(lease, renew, rebind time.Duration) spec.Timers {
-		return spec.Timers{Lease: lease * time.Second, Renew: renew * time.Second, Rebind: rebind * time.Second, Settle: hour.Settle}
+	timers := func(lease, renew, rebind int) spec.Timers {
+		return spec.Timers{Lease: time.Duration(lease) * time.Second, Renew: time.Duration(renew) * time.Second, Rebind: time.Duration(rebind) * time.Second, Settle: hour.Settle}
 	}
 	want(t, "a young lease", w.boot(a, Client{}).Timers, timers(3600, 5, 120))
 	want(t, "udhcpc's young lease", w.boot(b, udhcpc).Timers, timers(60, 5, 52))
