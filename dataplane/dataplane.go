@@ -60,8 +60,9 @@ func Open(stateDir string, apiPort uint16) (*Dataplane, error) {
 	d.settings = slices.Clone(d.ledger.Originals)
 	d.installed = len(d.settings) > 0
 	d.resumed = d.installed
-	d.listeners.latest, d.listeners.err = d.readListeners()
-	d.listeners.steady = slices.Clone(d.listeners.latest)
+	for range 2 { // whatever listens at the start counts at once
+		d.listeners.see(d.readListeners())
+	}
 	return d, nil
 }
 
@@ -75,7 +76,7 @@ func (d *Dataplane) Close() error {
 }
 
 func (d *Dataplane) resolve(g *spec.Gateway, hosts Hosts, listeners []listener) *Report {
-	return resolver{gateway: g, machine: d.machine, added: d.ledger.Addresses, listeners: listeners, hosts: hosts}.resolve()
+	return resolver{gateway: g, seen: d.machine, added: d.ledger.Addresses, listeners: listeners, hosts: hosts}.resolve()
 }
 
 // Check returns the conflicts with the machine that going from current (which
@@ -113,8 +114,7 @@ func (d *Dataplane) Touched() bool {
 func (d *Dataplane) warnings(r *Report) []*Problem {
 	found := d.ledger.warnings()
 	for _, c := range d.table.ForeignDropPolicies() {
-		found = append(found, warning(ForeignDropPolicy,
-			"chain %q of table %q has policy drop at the %s hook; it can drop what the agent accepts", c.Chain, c.Table, c.Hook))
+		found = append(found, foreignDrop(c))
 	}
 	links := []Link{r.Uplink.Link}
 	for _, n := range r.Networks {
@@ -131,19 +131,35 @@ func (d *Dataplane) warnings(r *Report) []*Problem {
 	return found
 }
 
+func foreignDrop(c nft.DropPolicy) *Problem {
+	return warning(ForeignDropPolicy, "chain %q of table %q has policy drop at the %s hook; it can drop what the agent accepts",
+		c.Chain, c.Family+" "+c.Table, c.Hook)
+}
+
+// ErrNoLedger means that there is a table, but no record of the sysctls and addresses that go with it.
+var ErrNoLedger = errors.New("the agent's table is in force, but this state directory has no record of its sysctls and addresses")
+
 // Cleanup undoes the agent's work, in the order that keeps the gateway closed:
-// the sysctls, then its addresses, then its table.
-func (d *Dataplane) Cleanup() error {
+// the sysctls, then its addresses, then its table. Removing the table alone
+// would leave an open router, so that takes force.
+func (d *Dataplane) Cleanup(force bool) error {
+	exists, err := d.table.Exists()
+	if err != nil {
+		return err
+	}
+	if exists && !d.installed && !force {
+		return ErrNoLedger
+	}
 	defer d.ledger.save()
 	p := &pass{Dataplane: d}
 	if err := p.lookAgain(); err != nil {
 		return err
 	}
-	if err := p.restoreSettings(nil); err != nil {
+	if err := p.restoreSettings([]setting{promoteSecondaries}); err != nil {
 		return err
 	}
 	if err := p.removeAddresses(func(address) bool { return false }); err != nil {
 		return err
 	}
-	return d.table.Remove()
+	return errors.Join(d.table.Remove(), p.restoreSettings(nil))
 }

@@ -33,7 +33,9 @@ func (j *flowJudge) decide(f *conntrack.Flow) (flowAction, ruleset.Verdict) {
 	if local {
 		return leave, ruleset.Verdict{}
 	}
-	packet := ruleset.Packet{In: in, Protocol: f.Protocol, Source: f.Original.Source, Destination: f.Original.Destination}
+	packet := ruleset.Packet{In: in, Packet: spec.Packet{
+		Protocol: f.Protocol, Source: f.Original.Source, Destination: f.Original.Destination, ICMPType: f.ICMPType, ICMPCode: f.ICMPCode,
+	}}
 	verdict := j.policy.Judge(packet, j.routes)
 	return j.action(f, packet, verdict), verdict
 }
@@ -58,13 +60,13 @@ func (j *flowJudge) action(f *conntrack.Flow, packet ruleset.Packet, verdict rul
 		return leave
 	case verdict.Outcome == ruleset.Unjudged && !dnat.IsValid():
 		return leave
-	case !allowed && isCut:
+	case !allowed && isCut, verdict.Cause == ruleset.NoRoute:
 		return leave
 	case !allowed:
 		return cut
-	case dnat == verdict.DNAT && f.SNAT() == verdict.SNAT && isCut:
+	case verdict.Keeps(dnat, f.SNAT()) && isCut:
 		return restore
-	case dnat == verdict.DNAT && f.SNAT() == verdict.SNAT:
+	case verdict.Keeps(dnat, f.SNAT()):
 		return leave
 	case f.Protocol == spec.UDP && verdict.DNAT.IsValid():
 		// Were the entry just deleted, the old target's next datagram could
@@ -88,6 +90,8 @@ func (p *pass) scanFlows(policy *ruleset.Policy, departed []netip.Addr) error {
 	if err != nil {
 		return err
 	}
+	// The default route comes and goes with the uplink's address, and a moment without it must cut nothing.
+	routes.fallback = policy.Uplink
 	judge := flowJudge{policy: policy, previous: p.flowsJudgedBy, routes: routes, departed: map[netip.Addr]bool{}}
 	for _, addr := range departed {
 		judge.departed[addr] = true

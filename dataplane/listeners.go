@@ -93,9 +93,9 @@ func decodeListener(protocol spec.Protocol, b []byte) listener {
 	}
 }
 
-// listenerWatch follows the gateway's listeners. One counts once it has been
-// seen twice running: a DNS client's socket, open for a moment inside a
-// forwarded range, must not take the forward down.
+// listenerWatch follows the listeners that can fail a forward that is in force.
+// A mere client's socket must not, so one counts once it has been seen twice
+// running, and never on a UDP port that the kernel hands out to clients.
 type listenerWatch struct {
 	latest, steady []listener
 	err            error
@@ -103,7 +103,13 @@ type listenerWatch struct {
 
 // see takes in a new reading, and reports whether the steady listeners changed.
 func (w *listenerWatch) see(now []listener, err error) bool {
-	steady := slices.DeleteFunc(slices.Clone(now), func(l listener) bool { return !slices.Contains(w.latest, l) })
+	var ephemeral spec.PortRange
+	if text, err := (sysctl{Path: "ipv4/ip_local_port_range"}).read(&machine{}); err == nil {
+		_, _ = fmt.Sscan(text, &ephemeral.First, &ephemeral.Last)
+	}
+	steady := slices.DeleteFunc(slices.Clone(now), func(l listener) bool {
+		return !slices.Contains(w.latest, l) || l.protocol == spec.UDP && ephemeral.Contains(l.addr.Port())
+	})
 	changed := !slices.Equal(steady, w.steady)
 	w.latest, w.steady, w.err = now, steady, err
 	return changed

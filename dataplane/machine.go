@@ -22,6 +22,7 @@ type Link struct {
 	Name        string
 	MAC         spec.MAC
 	Up, Carrier bool
+	loopback    bool
 }
 
 // address is an address on a link. Its fields are stored in the ledger.
@@ -47,6 +48,7 @@ func (d *Dataplane) readMachine() (*machine, error) {
 		link := Link{
 			Index: ruleset.Link(attrs.Index), Name: attrs.Name,
 			Up: attrs.Flags&net.FlagUp != 0, Carrier: attrs.RawFlags&unix.IFF_LOWER_UP != 0,
+			loopback: attrs.Flags&net.FlagLoopback != 0,
 		}
 		if len(attrs.HardwareAddr) == len(link.MAC) {
 			link.MAC = spec.MAC(attrs.HardwareAddr)
@@ -76,15 +78,18 @@ func wholeDump[T any](dump func() ([]T, error)) ([]T, error) {
 	}
 }
 
-// find returns the one link that the selector names, or why there is none.
-func (m *machine) find(selector spec.LinkSelector) (Link, *Problem) {
-	var found []Link
+func (m *machine) matching(selector spec.LinkSelector) (found []Link) {
 	for _, link := range m.links {
 		if link.Name == selector.Interface || selector.Interface == "" && link.MAC == selector.MAC {
 			found = append(found, link)
 		}
 	}
-	switch len(found) {
+	return found
+}
+
+// find returns the one link that the selector names, or why there is none.
+func (m *machine) find(selector spec.LinkSelector) (Link, *Problem) {
+	switch found := m.matching(selector); len(found) {
 	case 0:
 		return Link{}, pending(LinkAbsent, "waiting for link %s", selector)
 	case 1:

@@ -30,6 +30,7 @@ func (d *Dataplane) Reconcile(g *spec.Gateway, hosts Hosts, vacancies Vacancies)
 	report, err := p.run(hosts, vacancies)
 	d.ledger.save()
 	report.Drift, report.Warnings = p.drift, d.warnings(report)
+	report.machine, report.foreign = d.machine, d.table.ForeignDropPolicies()
 	return report, err
 }
 
@@ -82,14 +83,14 @@ func (p *pass) enforce(report *Report, public []address, vacancies Vacancies) er
 
 	result, err := p.table.Sync(policy)
 	report.Commits = result.Commits
-	p.flowsStale = p.flowsStale || result.Commits > 0
+	p.flowsStale = p.flowsStale || result.Commits > 0 || policy.StopsDraining(p.flowsJudgedBy)
 	if err != nil {
 		return err
 	}
 	if result.Drift != "" && p.installed {
 		p.drift = append(p.drift, "nftables: "+result.Drift)
 	}
-	if err := p.syncSettings(wantedSettings(policy)); err != nil {
+	if err := p.syncSettings(wantedSettings(policy, p.gateway.Timeouts)); err != nil {
 		return err
 	}
 	p.installed, p.resumed = true, false

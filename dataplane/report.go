@@ -3,23 +3,33 @@ package dataplane
 import (
 	"fmt"
 	"net/netip"
+	"sync"
 
+	"github.com/gwagent/gwagent/dataplane/internal/nft"
 	"github.com/gwagent/gwagent/dataplane/ruleset"
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // Report is what a pass found. Its lists are parallel to the gateway's.
 type Report struct {
-	Uplink   UplinkReport
-	Networks []NetworkReport
-	Forwards []ForwardReport
-	Warnings []*Problem
+	Uplink     UplinkReport
+	Networks   []NetworkReport
+	Forwards   []TranslationReport
+	StaticNATs []TranslationReport
+	Rules      *Problem // of all of them
+	Warnings   []*Problem
 
 	InForce      bool     // the table, the sysctls and the live flows all follow the policy
 	Drift        []string // outside changes that the pass undid
 	Commits      int
 	ScannedFlows bool
 
-	policy *ruleset.Policy
+	policy  *ruleset.Policy
+	machine *machine
+	foreign []nft.DropPolicy
+
+	adviceOnce sync.Once
+	advice     []*Problem
 }
 
 // UplinkReport is the state of the public link.
@@ -34,11 +44,12 @@ type UplinkReport struct {
 type NetworkReport struct {
 	Problem *Problem
 	Link    Link
-	Ready   bool // the link is up and has the gateway's address, so hosts can be served
+	Pool    []netip.Addr // the public addresses that hosts leave from
+	Ready   bool         // the link is up and has the gateway's address, so hosts can be served
 }
 
-// ForwardReport is the state of one forward.
-type ForwardReport struct {
+// TranslationReport is the state of one forward or static NAT.
+type TranslationReport struct {
 	Problem        *Problem
 	Public, Target netip.Addr
 }
@@ -73,12 +84,15 @@ const (
 	PortConflict    Reason = "PORT_CONFLICT"
 	ShadowsListener Reason = "SHADOWS_LISTENER"
 	ShadowsAPI      Reason = "SHADOWS_API"
+	PrimaryAddress  Reason = "PRIMARY_ADDRESS"
 	KernelRefused   Reason = "KERNEL_REFUSED"
 )
 
 // Reasons of warnings.
 const (
 	ForeignDropPolicy Reason = "FOREIGN_DROP_POLICY"
+	RuleHidden        Reason = "RULE_HIDDEN"
+	AllowOpensNothing Reason = "ALLOW_OPENS_NOTHING"
 	NoCarrier         Reason = "NO_CARRIER"
 	LedgerProblem     Reason = "LEDGER_PROBLEM"
 	ListenersUnknown  Reason = "LISTENERS_UNKNOWN"
@@ -120,4 +134,31 @@ func (r *Report) failAll(err error) {
 	for i := range r.Forwards {
 		fail(&r.Forwards[i].Problem)
 	}
+	for i := range r.StaticNATs {
+		fail(&r.StaticNATs[i].Problem)
+	}
+	fail(&r.Rules)
+}
+
+// Advice warns of firewall rules that cannot do what their author meant.
+func (r *Report) Advice() []*Problem {
+	r.adviceOnce.Do(func() {
+		for _, a := range r.policy.Review() {
+			path := spec.Path("firewall_rules", a.Rule.Name)
+			if a.HiddenBy != nil {
+				r.advice = append(r.advice, warning(RuleHidden, "%s never decides: %s comes first and matches all that it does",
+					path, spec.Path("firewall_rules", a.HiddenBy.Name)))
+			} else if r.Uplink.Problem == nil { // or no forward would be in force
+				r.advice = append(r.advice, warning(AllowOpensNothing, "%s opens nothing: %s", path, whyNothing[a.Rule.Direction]))
+			}
+		}
+	})
+	return r.advice
+}
+
+var whyNothing = map[spec.Direction]string{
+	spec.Ingress: "it matches no forward, static NAT or routed prefix; a rule names the public address and port, " +
+		"and without destinations it opens forwards only",
+	spec.Egress:   "it matches no network that can go out",
+	spec.Internal: "it matches nothing to or from a network",
 }

@@ -2,7 +2,6 @@ package dataplane
 
 import (
 	"cmp"
-	"iter"
 	"net/netip"
 	"slices"
 
@@ -21,41 +20,44 @@ type Hosts interface {
 // for all that it had to leave out. It changes nothing.
 type resolver struct {
 	gateway   *spec.Gateway
-	machine   *machine
+	seen      *machine
 	added     []address // by the agent
 	listeners []listener
 	hosts     Hosts
 
 	*Report
-	ready map[*spec.Network]bool
+	ready    map[*spec.Network]bool
+	onUplink map[netip.Addr]bool
 }
 
 func (r resolver) resolve() *Report {
-	r.Report = &Report{policy: &ruleset.Policy{}}
-	r.ready = map[*spec.Network]bool{}
+	r.Report = &Report{policy: &ruleset.Policy{Rules: r.gateway.Rules, Firewall: r.gateway.Firewall}}
+	r.ready, r.onUplink = map[*spec.Network]bool{}, map[netip.Addr]bool{}
 	r.uplink()
 	for _, n := range r.gateway.Networks {
 		r.Networks = append(r.Networks, r.network(n))
 	}
+	r.closeFailedNetworks()
 	r.forwards()
+	r.staticNATs()
 	return r.Report
 }
 
 func (r *resolver) uplink() {
 	u := &r.Uplink
-	if u.Link, u.Problem = r.machine.find(r.gateway.Uplink.Link); u.Problem != nil {
+	if u.Link, u.Problem = r.seen.find(r.gateway.Uplink.Link); u.Problem != nil {
 		return
 	}
-	for _, a := range r.machine.addresses {
+	for _, a := range r.seen.addresses {
 		if a.Link != u.Link.Index {
 			continue
 		}
-		u.Addresses = append(u.Addresses, a.Prefix.Addr())
+		u.Addresses, r.onUplink[a.Prefix.Addr()] = append(u.Addresses, a.Prefix.Addr()), true
 		if !u.Primary.IsValid() && a.Prefix.Addr().Is4() && !slices.Contains(r.added, a) {
 			u.Primary = a.Prefix.Addr()
 		}
 	}
-	r.policy.Uplink, r.policy.Primary = u.Link.Index, u.Primary
+	r.policy.Uplink = u.Link.Index
 
 	switch {
 	case !u.Link.Up:
@@ -66,17 +68,72 @@ func (r *resolver) uplink() {
 }
 
 func (r *resolver) network(n *spec.Network) NetworkReport {
-	link, problem := r.machine.find(n.Link)
-	if conflict := r.networkConflict(n, link); conflict != nil {
-		// Its rules would take another link's traffic for spoofed.
-		return NetworkReport{Problem: conflict}
+	link, problem := r.seen.find(n.Link)
+	if problem == nil || !problem.Failed {
+		problem = cmp.Or(r.networkConflict(n, link), problem)
 	}
-	r.policy.Networks = append(r.policy.Networks, ruleset.Network{Network: n, Link: link.Index})
+	if problem != nil && problem.Failed {
+		// It gets no rules, which could take another link's traffic for spoofed.
+		return NetworkReport{Problem: problem}
+	}
 	r.ready[n] = problem == nil
-	if problem == nil && n.Masquerade && !r.Uplink.Primary.IsValid() {
-		problem = pending(NoPublicAddress, "hosts cannot go out: the uplink has no primary address")
+
+	pool, natProblem := r.pool(n)
+	r.policy.Networks = append(r.policy.Networks, ruleset.Network{
+		Network: n, Link: link.Index, Pool: pool,
+		Draining: slices.DeleteFunc(slices.Clone(n.NAT.Draining), func(addr netip.Addr) bool { return !r.onUplink[addr] }),
+	})
+	return NetworkReport{Problem: cmp.Or(problem, natProblem), Link: link, Pool: pool}
+}
+
+// pool returns the public addresses that a network's hosts can leave from.
+func (r *resolver) pool(n *spec.Network) (pool []netip.Addr, problem *Problem) {
+	switch primary := r.Uplink.Primary; {
+	case !n.Masquerade:
+	case len(n.NAT.Addresses) > 0:
+		for _, addr := range n.NAT.Addresses {
+			if r.onUplink[addr] {
+				pool = append(pool, addr)
+			} else {
+				problem = notOnUplink(addr)
+			}
+		}
+	case !primary.IsValid():
+		problem = noPrimary
+	case slices.Contains(n.NAT.Draining, primary):
+		problem = pending(NoPublicAddress, "the primary address is draining, and nat.addresses names no other")
+	default:
+		pool = []netip.Addr{primary}
 	}
-	return NetworkReport{Problem: problem, Link: link}
+	return pool, problem
+}
+
+var noPrimary = pending(NoPublicAddress, "the uplink has no primary address: an IPv4 address that the agent did not add")
+
+func notOnUplink(addr netip.Addr) *Problem {
+	return pending(NoPublicAddress, "%s is not on the uplink", addr)
+}
+
+// closeFailedNetworks shuts the links where their hosts may be. Left unnamed,
+// one that has its address from the operating system would be routed unfiltered.
+func (r *resolver) closeFailedNetworks() {
+	for i, n := range r.gateway.Networks {
+		if problem := r.Networks[i].Problem; problem == nil || !problem.Failed {
+			continue
+		}
+		links := r.seen.matching(n.Link)
+		for _, a := range r.seen.addresses {
+			if len(links) == 0 && a.Prefix == netip.PrefixFrom(n.Address, n.Subnet.Bits()) {
+				links = append(links, Link{Index: a.Link}) // renamed, by all appearances
+			}
+		}
+		for _, link := range links {
+			inUse := slices.ContainsFunc(r.policy.Networks, func(other ruleset.Network) bool { return other.Link == link.Index })
+			if !inUse && link.Index != r.policy.Uplink && !slices.Contains(r.policy.Closed, link.Index) {
+				r.policy.Closed = append(r.policy.Closed, link.Index)
+			}
+		}
+	}
 }
 
 func (r *resolver) networkConflict(n *spec.Network, link Link) *Problem {
@@ -84,6 +141,9 @@ func (r *resolver) networkConflict(n *spec.Network, link Link) *Problem {
 		field := "interface"
 		if n.Link.Interface == "" {
 			field = "mac"
+		}
+		if link.loopback {
+			return failed(LinkInUse, "%s is the loopback link", link.Name).blaming(field, n.Link)
 		}
 		if link.Index == r.Uplink.Link.Index {
 			return failed(LinkInUse, "%s is the uplink", link.Name).blaming(field, n.Link)
@@ -94,112 +154,10 @@ func (r *resolver) networkConflict(n *spec.Network, link Link) *Problem {
 			}
 		}
 	}
-	for _, a := range r.machine.addresses {
+	for _, a := range r.seen.addresses {
 		if a.Link != link.Index && a.Prefix.Overlaps(n.Subnet) && !slices.Contains(r.added, a) {
-			return failed(SubnetOverlap, "%s overlaps %s on %s", n.Subnet, a.Prefix, r.machine.link(a.Link).Name).
+			return failed(SubnetOverlap, "%s overlaps %s on %s", n.Subnet, a.Prefix, r.seen.link(a.Link).Name).
 				blaming("subnet", n.Subnet)
-		}
-	}
-	return nil
-}
-
-func (r *resolver) forwards() {
-	r.Forwards = make([]ForwardReport, len(r.gateway.Forwards))
-	r.policy.Forwards = make([]ruleset.Forward, 0, len(r.gateway.Forwards))
-	declared := r.declaredOnPrimary()
-	onUplink := map[netip.Addr]bool{}
-	for _, addr := range r.Uplink.Addresses {
-		onUplink[addr] = true
-	}
-	noPrimary := pending(NoPublicAddress, "the uplink has no primary address")
-
-	for i, f := range r.gateway.Forwards {
-		report := &r.Forwards[i]
-		report.Public = cmp.Or(f.PublicIP, r.Uplink.Primary)
-		switch report.Problem = cmp.Or(r.shadowed(f, report.Public), declared.collision(f)); {
-		case report.Problem != nil:
-		case !report.Public.IsValid():
-			report.Problem = noPrimary
-		case f.PublicIP.IsValid() && !onUplink[f.PublicIP]:
-			report.Problem = pending(NoPublicAddress, "%s is not on the uplink", f.PublicIP)
-		default:
-			report.Target, report.Problem = r.locate(f.Target, spec.FamilyOf(report.Public))
-			r.policy.Forwards = append(r.policy.Forwards, ruleset.Forward{Forward: f, Public: report.Public, To: report.Target})
-		}
-	}
-}
-
-func (r *resolver) locate(t spec.Target, family spec.Family) (netip.Addr, *Problem) {
-	if !r.ready[t.Network] {
-		return netip.Addr{}, pending(NetworkNotReady, "waiting for network %s", t.Network.Name)
-	}
-	if t.Reservation == nil {
-		return t.IP, nil
-	}
-	if addr := r.hosts.Locate(t.Reservation, family); addr.IsValid() {
-		return addr, nil
-	}
-	return netip.Addr{}, pending(TargetHeld, "another machine has the address of %s, whose own host has none", t.Reservation.Name)
-}
-
-// portOwners says which forward takes each port of each protocol.
-type portOwners map[protocolPort]*spec.Forward
-
-type protocolPort struct {
-	protocol spec.Protocol
-	port     uint16
-}
-
-// declaredOnPrimary finds the forwards that spell the primary address out. Only
-// the machine shows that they can collide with those that leave it to default.
-func (r *resolver) declaredOnPrimary() portOwners {
-	owners := portOwners{}
-	for _, f := range r.gateway.Forwards {
-		if f.PublicIP.IsValid() && f.PublicIP == r.Uplink.Primary {
-			for port := range portsOf(f) {
-				owners[port] = f
-			}
-		}
-	}
-	return owners
-}
-
-func (owners portOwners) collision(f *spec.Forward) *Problem {
-	if len(owners) == 0 || f.PublicIP.IsValid() {
-		return nil
-	}
-	for p := range portsOf(f) {
-		if other := owners[p]; other != nil {
-			return failed(PortConflict, "forward %s takes %s port %d of the primary address %s", other.Name, p.protocol, p.port, other.PublicIP)
-		}
-	}
-	return nil
-}
-
-func portsOf(f *spec.Forward) iter.Seq[protocolPort] {
-	return func(yield func(protocolPort) bool) {
-		for _, protocol := range f.Protocols {
-			for offset := range f.PublicPorts.Len() {
-				if !yield(protocolPort{protocol, f.PublicPorts.First + uint16(offset)}) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (r *resolver) shadowed(f *spec.Forward, public netip.Addr) *Problem {
-	for _, l := range r.listeners {
-		if !f.PublicPorts.Contains(l.addr.Port()) || !slices.Contains(f.Protocols, l.protocol) || !l.hears(public, r.Uplink.Link.Index) {
-			continue
-		}
-		if l.isAPI {
-			return failed(ShadowsAPI, "would take tcp port %d, where the agent's API listens", l.addr.Port()).
-				blaming("public_port", f.PublicPorts)
-		}
-		if !f.ShadowLocal {
-			return failed(ShadowsListener, "would take %s port %d, where a service on the gateway listens; set shadow_local to take it anyway",
-				l.protocol, l.addr.Port()).blaming("public_port", f.PublicPorts)
 		}
 	}
 	return nil
@@ -219,6 +177,9 @@ func (r *Report) conflicts(g *spec.Gateway) (found spec.Violations) {
 	}
 	for i, f := range r.Forwards {
 		add("forwards", g.Forwards[i].Name, f.Problem)
+	}
+	for i, s := range r.StaticNATs {
+		add("static_nats", g.StaticNATs[i].Name, s.Problem)
 	}
 	return found
 }

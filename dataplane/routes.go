@@ -18,6 +18,7 @@ import (
 type routes struct {
 	byPrefix map[netip.Prefix]route
 	lengths  map[int][]int // of the prefixes, longest first, by the length of an address
+	fallback ruleset.Link  // for an address that has no route
 }
 
 type route struct {
@@ -37,7 +38,7 @@ func readRoutes(rtnl *netlink.Handle) (*routes, error) {
 		return cmp.Or(cmp.Compare(a.Table, b.Table), cmp.Compare(b.Priority, a.Priority))
 	})
 
-	r := &routes{map[netip.Prefix]route{}, map[int][]int{}}
+	r := &routes{byPrefix: map[netip.Prefix]route{}, lengths: map[int][]int{}}
 	for _, entry := range all {
 		if entry.Dst == nil || entry.Table != unix.RT_TABLE_MAIN && entry.Table != unix.RT_TABLE_LOCAL {
 			continue
@@ -72,5 +73,5 @@ func (r *routes) Route(addr netip.Addr) (link ruleset.Link, local bool) {
 			return found.link, found.local
 		}
 	}
-	return 0, false
+	return r.fallback, false
 }

@@ -6,9 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gwagent/gwagent/dataplane/ruleset"
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // sysctl is a kernel setting under /proc/sys/net. For a link's own, a "*" in
@@ -46,17 +49,35 @@ func (s setting) put(m *machine) (wrote bool, err error) {
 	return true, nil
 }
 
+// Without it, deleting a subnet's first address takes the others along, the system's too.
+var promoteSecondaries = setting{sysctl{Path: "ipv4/conf/all/promote_secondaries"}, "1"}
+
 // wantedSettings come in the order in which they must be written.
-func wantedSettings(p *ruleset.Policy) []setting {
-	var wanted []setting
+func wantedSettings(p *ruleset.Policy, timeouts spec.Timeouts) []setting {
+	wanted := []setting{promoteSecondaries}
 	want := func(path string, link ruleset.Link, value string) {
 		wanted = append(wanted, setting{sysctl{path, link}, value})
 	}
-	// Or deleting a subnet's first address would take the others with it.
-	want("ipv4/conf/all/promote_secondaries", 0, "1")
+	// The table's own timeout objects leak values into one another, so these are global.
+	timeout := func(d time.Duration, states ...string) {
+		for _, state := range states {
+			if d != 0 {
+				want("netfilter/nf_conntrack_"+state, 0, strconv.Itoa(int(d/time.Second)))
+			}
+		}
+	}
+	timeout(timeouts.UDP, "udp_timeout", "udp_timeout_stream")
+	timeout(timeouts.ICMP, "icmp_timeout", "icmpv6_timeout")
+	timeout(timeouts.TCPEstablished, "tcp_timeout_established")
+	timeout(timeouts.TCPTransitory,
+		"tcp_timeout_syn_sent", "tcp_timeout_syn_recv", "tcp_timeout_fin_wait", "tcp_timeout_close_wait", "tcp_timeout_last_ack")
+	timeout(timeouts.TCPTimeWait, "tcp_timeout_time_wait")
+
 	// Hairpin draws redirects, which use up the ICMP rate limit and silence
 	// rejects. They are sent while either "all" or the link's own setting is on.
 	want("ipv4/conf/all/send_redirects", 0, "0")
+	// The kernel flips this along with forwarding. Listed first, it is restored last.
+	want("ipv4/conf/all/accept_redirects", 0, "0")
 	want("ipv4/ip_forward", 0, "1")
 	if p.Uplink != 0 {
 		want("ipv4/conf/*/forwarding", p.Uplink, "1")

@@ -95,6 +95,11 @@ func withheldAddresses(g *spec.Gateway) map[netip.Addr]bool {
 			withheld[f.Target.IP] = true
 		}
 	}
+	for _, s := range g.StaticNATs {
+		if s.Target.Reservation == nil {
+			withheld[s.Target.IP] = true
+		}
+	}
 	for _, n := range g.Networks {
 		for _, route := range n.DHCP.Routes {
 			withheld[route.Via] = true

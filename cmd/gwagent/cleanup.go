@@ -9,6 +9,7 @@ import (
 
 func newCleanupCommand() *cobra.Command {
 	var stateDir string
+	var force bool
 	cmd := &cobra.Command{
 		Use:   "cleanup",
 		Short: "Undo what a stopped agent did to the kernel",
@@ -22,13 +23,14 @@ func newCleanupCommand() *cobra.Command {
 			if err := api.CheckSocket(socketPath(cmd)); err != nil {
 				return err
 			}
-			if err := agent.Cleanup(stateDir); err != nil {
+			if err := agent.Cleanup(stateDir, force); err != nil {
 				return err
 			}
-			cmd.Println("Restored the sysctls, and removed the agent's addresses and table.")
+			cmd.Println("Restored the recorded sysctls, and removed the recorded addresses and the table.")
 			return nil
 		},
 	}
 	addStateDirFlag(cmd, &stateDir)
+	cmd.Flags().BoolVar(&force, "force", false, "remove the table even if the state directory has no record of the rest")
 	return cmd
 }

@@ -30,7 +30,7 @@ func (c *client) explain(err error) error {
 	s := status.Convert(err)
 	for _, detail := range s.Details() {
 		if v, ok := detail.(*pb.Violations); ok {
-			return errors.New("the agent refused the spec, and nothing changed:\n" + render.Violations(v.GetViolations()))
+			return errors.New("the agent refused the request, and nothing changed:\n" + render.Violations(v.GetViolations()))
 		}
 	}
 	switch s.Code() {

@@ -43,6 +43,7 @@ func newRootCommand() *cobra.Command {
 		newCleanupCommand(),
 		newDemoCommand(),
 		newDiffCommand(),
+		newExplainCommand(),
 		newGetCommand(),
 		newLeasesCommand(),
 		newRunCommand(),

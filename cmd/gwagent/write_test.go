@@ -57,7 +57,7 @@ func TestApplyErrors(t *testing.T) {
 		t.Fatal(err)
 	}
 	for want, s := range map[string]*status.Status{
-		"the agent refused the spec, and nothing changed:\nuplink.mac: is no MAC (BAD_VALUE)\nnetworks[\\x1b\\n]: is no name (BAD_VALUE)": refusal,
+		"the agent refused the request, and nothing changed:\nuplink.mac: is no MAC (BAD_VALUE)\nnetworks[\\x1b\\n]: is no name (BAD_VALUE)": refusal,
 
 		"the generation is 3 (Aborted)": status.New(codes.Aborted, "the generation is 3"),
 

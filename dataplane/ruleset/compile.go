@@ -1,13 +1,13 @@
 package ruleset
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
 
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -29,6 +29,7 @@ import (
 // would not do: the inside host's next packet would reopen it as its own.
 //
 // Forwards are elements of hash sets, so their number costs a packet nothing.
+// Firewall rules are first-match chains, which only a flow's first packet runs.
 
 // DeniedMark is the bit of the conntrack mark that cuts a live flow.
 const DeniedMark uint32 = 0x80000000
@@ -49,9 +50,6 @@ const (
 	networks = "networks"
 	named    = "named" // both of the above
 )
-
-// linkLocal holds the cloud's metadata service, which trusts the gateway's address.
-var linkLocal = netip.MustParsePrefix("169.254.0.0/16")
 
 // Compile renders the whole table.
 func Compile(p *Policy) *Table { return compile(p, p.Forwards) }
@@ -77,23 +75,24 @@ func CompileChange(old, next *Policy) (before, after *Table) {
 
 type compiler struct {
 	*Policy
-	table    Table
+	networks []Network // in the order of their subnets, so that reordering a spec changes nothing
 	families []*family
+
+	table   Table
+	defined map[string]bool // the names of its sets
 }
 
 func compile(p *Policy, forwards []Forward) *Table {
-	// In the order of their subnets, so that reordering a spec changes nothing.
-	sorted := slices.SortedFunc(slices.Values(p.Networks), func(a, b Network) int {
-		return cmp.Compare(a.Subnet.String(), b.Subnet.String())
-	})
-	c := &compiler{
-		Policy:   &Policy{Uplink: p.Uplink, Primary: p.Primary, Networks: sorted},
-		families: []*family{ipv4},
-	}
+	c := &compiler{Policy: p, families: []*family{ipv4}, defined: map[string]bool{}}
+	c.networks = slices.SortedFunc(slices.Values(p.Networks), func(a, b Network) int { return a.Subnet.Addr().Compare(b.Subnet.Addr()) })
 	for _, cause := range Causes {
-		c.table.Counters = append(c.table.Counters, cause.counter())
+		c.table.Counters = append(c.table.Counters, cause.Counter())
+	}
+	for _, r := range p.Rules {
+		c.table.Counters = append(c.table.Counters, RuleCounter(r))
 	}
 	c.linkSets()
+	c.staticSets()
 	for _, f := range c.families {
 		c.forwardSets(f, forwards)
 	}
@@ -114,8 +113,20 @@ func (c *compiler) chain(name string, hook Hook, rules ...Rule) {
 
 func (c *compiler) set(definition nftables.Set) Elements {
 	s := &Set{Set: definition, Elements: Elements{}}
-	c.table.Sets = append(c.table.Sets, s)
+	c.table.Sets, c.defined[s.Name] = append(c.table.Sets, s), true
 	return s.Elements
+}
+
+// present returns the networks that have a link.
+func (c *compiler) present() []Network {
+	return slices.DeleteFunc(slices.Clone(c.networks), func(n Network) bool { return n.Link == 0 })
+}
+
+func (c *compiler) prefixes() (all []netip.Prefix) {
+	for _, n := range c.networks {
+		all = append(all, n.Prefixes()...)
+	}
+	return all
 }
 
 func (c *compiler) linkSets() {
@@ -140,21 +151,40 @@ func (c *compiler) linkSets() {
 func (c *compiler) ingress() {
 	entry := []Rule{rule(iif.notIn(named), accept)}
 	admit := []Rule{jump("antispoof")}
-	var sources, translate []Rule
+	translate := []Rule{refuseMidStream}
+	var sources []Rule
 	for _, f := range c.families {
-		entry = append(entry, rule(f.only(), f.publicPort().in(f.forwarded()), goTo("to_forward")))
-		admit = append(admit, rule(f.only(), f.publicPort().in(f.restricted()), jump("check_sources")))
+		port := f.publicPort()
+		entry = append(entry, rule(f.only(), port.in(f.forwarded()), goTo("to_forward")))
+		admit = append(admit, rule(f.only(), port.in(f.restricted()), jump("check_sources")))
+		translate = append(translate, rule(f.only(), port.in(f.held()), drop(NoTarget)), rule(f.only(), port.tally(f.connections())))
 		for _, p := range portProtocols {
 			sources = append(sources, rule(f.only(), protocol(p), f.sourceKey().in(f.sources(p)), back))
-			translate = append(translate,
-				rule(f.only(), protocol(p), f.publicPort().load(), mappedBy(f.targets()), f.dnatWithPort()))
+			translate = append(translate, rule(f.only(), protocol(p), port.load(), mappedBy(f.targets()), f.dnatWithPort()))
 		}
 	}
-	c.chain("ingress", hookIngress, entry...)
-	c.chain("to_forward", Hook{}, append(admit, goTo("translate"))...)
+	c.chain("ingress", hookIngress, append(entry, rule(ipv4.only(), ipv4.daddr.in(staticPublic), goTo("to_static")))...)
+
+	c.chain("to_forward", Hook{}, append(admit, goTo("forward_rules"))...)
 	c.chain("check_sources", Hook{}, append(sources, drop(SourceNotListed))...)
+	c.firewallChain("forward_rules", toForward, goTo("translate"))
 	c.chain("translate", Hook{}, append(translate, drop(NoTarget))...)
+
+	c.chain("to_static", Hook{},
+		jump("antispoof"),
+		jump("host_rules"),
+		rule(ipv4.only(), fields{ipv4.daddr}.load(), mappedBy(staticIn), Rule{ipv4.translate(expr.NATTypeDestNAT)}),
+		drop(NoTarget))
+	c.firewallChain("host_rules", toHost, back)
+
+	c.chain("refuse", Hook{},
+		count(DeniedByRule.Counter()),
+		rule(protocol(spec.TCP), reset),
+		Rule{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}})
 }
+
+// Picking a connection up in mid-stream would judge it by whichever end spoke first.
+var refuseMidStream = rule(midStream, count(Invalid.Counter()), reset)
 
 // local exists because an out-of-window segment is not translated, so it
 // reaches the gateway's own stack, which would reset a good connection.
@@ -164,7 +194,11 @@ func (c *compiler) local() {
 }
 
 func (c *compiler) transit() {
-	rules := []Rule{
+	var rules []Rule
+	for _, link := range slices.Sorted(slices.Values(c.Closed)) {
+		rules = append(rules, rule(iif.is(link.bytes()...), drop(NetworkFailed)), rule(oif.is(link.bytes()...), drop(NetworkFailed)))
+	}
+	rules = append(rules,
 		rule(iif.notIn(named), oif.notIn(named), accept),
 		jump("antispoof"),
 		clampMSS,
@@ -174,16 +208,16 @@ func (c *compiler) transit() {
 		rule(iif.notIn(named), oif.in(uplink), goTo("from_unnamed")),
 		rule(ctState.lacks(expr.CtStateBitNEW), drop(Invalid)),
 		rule(iif.in(uplink), ctStatus.lacks(statusDNAT), drop(Unsolicited)),
-		// Picking up a connection in mid-stream would judge it by whichever end spoke first.
-		rule(midStream, count(Invalid.counter()), reset),
+		refuseMidStream,
 		rule(iif.in(uplink), accept),
 		rule(oif.in(uplink), goTo("egress")),
 		rule(ctStatus.has(statusDNAT), iif.in(networks), oif.in(networks), accept), // hairpin, judged as ingress
-	}
+	)
 	for _, n := range c.present() {
 		rules = append(rules, rule(n.toItself(), accept))
 	}
-	c.chain("transit", hookTransit, append(rules, drop(InternalDefault))...)
+	c.chain("transit", hookTransit, append(rules, goTo("internal_rules"))...)
+	c.firewallChain("internal_rules", internal, accept)
 
 	// The hosts of a removed network keep sending, from what is now an unnamed
 	// link, until their ARP entries lapse. Their route has gone with the network.
@@ -196,55 +230,13 @@ func (n Network) toItself() Rule { return rule(iif.is(n.Link.bytes()...), oif.is
 func (c *compiler) antispoof() {
 	var rules []Rule
 	for _, n := range c.present() {
-		rules = append(rules, rule(iif.is(n.Link.bytes()...), from(n.Subnet), back))
+		for _, prefix := range n.Prefixes() {
+			rules = append(rules, rule(iif.is(n.Link.bytes()...), from(prefix), back))
+		}
 	}
 	rules = append(rules, rule(iif.in(networks), drop(Spoofed)))
-	for _, n := range c.Networks {
-		rules = append(rules, rule(from(n.Subnet), drop(Spoofed)))
+	for _, prefix := range c.prefixes() {
+		rules = append(rules, rule(from(prefix), drop(Spoofed)))
 	}
 	c.chain("antispoof", Hook{}, rules...)
-}
-
-func (c *compiler) egress() {
-	var rules []Rule
-	for _, n := range c.Networks {
-		// While a network's link is away, the default route would take its traffic.
-		rules = append(rules, rule(to(n.Subnet), drop(NoTarget)))
-		if !c.goesOut(n) {
-			rules = append(rules, rule(from(n.Subnet), drop(NoOutbound)))
-		}
-	}
-	c.chain("egress", Hook{}, append(rules, rule(to(linkLocal), drop(LinkLocal)), accept)...)
-}
-
-func (p *Policy) goesOut(n Network) bool { return n.Masquerade && p.Primary.IsValid() }
-
-// outbound names its addresses: "masquerade" could pick one that the agent
-// added, and forgets every flow when the link flaps.
-func (c *compiler) outbound() {
-	var rules []Rule
-	for _, n := range c.present() {
-		// Within one network, a hairpin's reply has to come back through the gateway.
-		rules = append(rules, rule(ctStatus.has(statusDNAT), n.toItself(), from(n.Subnet), snatTo(n.Address)))
-	}
-	rules = append(rules, rule(oif.notIn(uplink), accept), rule(iif.notIn(networks), accept))
-	for _, n := range c.Networks {
-		if c.goesOut(n) {
-			rules = append(rules, rule(from(n.Subnet), snatTo(c.Primary)))
-		}
-	}
-	c.chain("outbound", hookOutbound, rules...)
-}
-
-// lastLook catches flows that were judged for one link and are now routed to
-// the uplink, and flows that began while the table was missing.
-func (c *compiler) lastLook() {
-	rules := []Rule{
-		rule(oif.notIn(uplink), accept),
-		rule(iif.in(uplink), drop(Unsolicited)),
-	}
-	for _, n := range c.Networks {
-		rules = append(rules, rule(from(n.Subnet), iif.in(networks), drop(NoOutbound)))
-	}
-	c.chain("last_look", hookLastLook, rules...)
 }

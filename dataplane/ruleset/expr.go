@@ -56,6 +56,8 @@ var (
 	l4proto  = meta(nftables.TypeInetProto, expr.MetaKeyL4PROTO)
 	dport    = header(nftables.TypeInetService, expr.PayloadBaseTransportHeader, 2)
 	tcpFlags = header(nftables.TypeTCPFlag, expr.PayloadBaseTransportHeader, 13)
+	icmpType = header(nftables.TypeICMPType, expr.PayloadBaseTransportHeader, 0)
+	icmpCode = header(nftables.TypeICMPCode, expr.PayloadBaseTransportHeader, 1)
 	ctState  = conntrack(nftables.TypeCTState, expr.CtKeySTATE)
 	ctStatus = conntrack(nftables.TypeCTStatus, expr.CtKeySTATUS)
 	ctMark   = conntrack(nftables.TypeMark, expr.CtKeyMARK)
@@ -94,6 +96,9 @@ func (f field) within(r netipx.IPRange) Rule {
 }
 
 func (f field) between(first, last []byte) Rule {
+	if slices.Equal(first, last) {
+		return f.is(first...)
+	}
 	return Rule{f.load(1), &expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: first, ToData: last}}
 }
 
@@ -121,6 +126,16 @@ func (fs fields) notIn(set string) Rule {
 	return append(fs.load(), &expr.Lookup{SourceRegister: 1, SetName: set, Invert: true})
 }
 
+// note puts the packet's key into a dynamic set, and runs that element's own copy of state.
+func (fs fields) note(set string, operation uint32, state expr.Any) Rule {
+	return append(fs.load(), &expr.Dynset{SrcRegKey: 1, SetName: set, Operation: operation, Exprs: []expr.Any{state}})
+}
+
+// tally counts packets by key.
+func (fs fields) tally(set string) Rule {
+	return fs.note(set, unix.NFT_DYNSET_OP_UPDATE, &expr.Counter{})
+}
+
 func (fs fields) kind() nftables.SetDatatype {
 	if len(fs) == 1 {
 		return fs[0].kind
@@ -139,19 +154,19 @@ func mappedBy(set string) Rule {
 
 // A family holds what differs between IPv4 and IPv6.
 type family struct {
-	suffix       string // of its sets' names
+	version      spec.Family
 	number       byte
 	saddr, daddr field
 }
 
 var (
 	ipv4 = &family{
-		"4", unix.NFPROTO_IPV4,
+		spec.IPv4, unix.NFPROTO_IPV4,
 		header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 12),
 		header(nftables.TypeIPAddr, expr.PayloadBaseNetworkHeader, 16),
 	}
 	ipv6 = &family{
-		"6", unix.NFPROTO_IPV6,
+		spec.IPv6, unix.NFPROTO_IPV6,
 		header(nftables.TypeIP6Addr, expr.PayloadBaseNetworkHeader, 8),
 		header(nftables.TypeIP6Addr, expr.PayloadBaseNetworkHeader, 24),
 	}
@@ -233,7 +248,7 @@ func count(counter string) Rule {
 }
 
 func drop(why Cause) Rule {
-	return append(count(why.counter()), &expr.Verdict{Kind: expr.VerdictDrop})
+	return append(count(why.Counter()), &expr.Verdict{Kind: expr.VerdictDrop})
 }
 
 func native(n uint32) []byte { return binary.NativeEndian.AppendUint32(nil, n) }

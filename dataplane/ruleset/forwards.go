@@ -2,6 +2,7 @@ package ruleset
 
 import (
 	"encoding/binary"
+	"fmt"
 	"net/netip"
 
 	"github.com/google/nftables"
@@ -15,16 +16,26 @@ const maxPorts = 131072
 
 var portProtocols = []spec.Protocol{spec.TCP, spec.UDP}
 
-// Every forwarded port is in forwarded, and in targets unless its forward drops.
-// They are two because Linux 6.1 cannot test a map for membership. Both hold an
-// element a port: a range in a map would send every port to the first one.
-func (f *family) forwarded() string { return "forwarded" + f.suffix }
-func (f *family) targets() string   { return "pat" + f.suffix }
+func (f *family) setName(stem string) string { return fmt.Sprint(stem, f.version) }
+
+// Every forwarded port is in forwarded, and either in targets or, if its forward
+// drops, in held: Linux 6.1 cannot test a map for membership. They hold an element
+// a port, because a range in a map would send every port to the first one.
+func (f *family) forwarded() string { return f.setName("forwarded") }
+func (f *family) targets() string   { return f.setName("pat") }
+func (f *family) held() string      { return f.setName("held") }
+
+// connections counts flows by port. Packets add its elements, so a port that is
+// never used costs nothing to read, and a retarget keeps its count.
+func (f *family) connections() string { return f.setName("connections") }
+
+// ConnectionSets name the sets that count each forwarded port's flows, by PortKey.
+var ConnectionSets = []string{ipv4.connections(), ipv6.connections()}
 
 // A port in restricted is open only to its entries in sources. There is one of
 // those a protocol, because nft cannot reload a protocol in a key with ranges.
-func (f *family) restricted() string             { return "restricted" + f.suffix }
-func (f *family) sources(p spec.Protocol) string { return "sources" + f.suffix + "_" + p.String() }
+func (f *family) restricted() string             { return f.setName("restricted") }
+func (f *family) sources(p spec.Protocol) string { return f.setName("sources") + "_" + p.String() }
 
 func (f *family) publicPort() fields { return fields{f.daddr, l4proto, dport} }
 func (f *family) sourceKey() fields  { return fields{f.daddr, dport, f.saddr} }
@@ -33,6 +44,10 @@ func (c *compiler) forwardSets(f *family, forwards []Forward) {
 	ports := f.publicPort().kind()
 	forwarded := c.set(nftables.Set{Name: f.forwarded(), KeyType: ports, Size: maxPorts})
 	restricted := c.set(nftables.Set{Name: f.restricted(), KeyType: ports, Size: maxPorts})
+	held := c.set(nftables.Set{Name: f.held(), KeyType: ports, Size: maxPorts})
+	c.table.Sets = append(c.table.Sets, &Set{
+		Set: nftables.Set{Name: f.connections(), KeyType: ports, Size: 2 * maxPorts, Dynamic: true}, Follows: f.forwarded(),
+	})
 	targets := c.set(nftables.Set{
 		Name: f.targets(), KeyType: ports, Size: maxPorts, IsMap: true, DataType: fields{f.daddr, dport}.kind(),
 	})
@@ -49,10 +64,12 @@ func (c *compiler) forwardSets(f *family, forwards []Forward) {
 		for _, p := range forward.Protocols {
 			for offset := range forward.PublicPorts.Len() {
 				port := first + uint16(offset)
-				key := portKey(forward.Public, p, port)
+				key := PortKey(forward.Public, p, port)
 				forwarded[key] = ""
 				if forward.To.IsValid() {
 					targets[key] = Value(addrPort(forward.To, forward.PrivatePort(port)))
+				} else {
+					held[key] = ""
 				}
 				if len(forward.Sources) > 0 {
 					restricted[key] = ""
@@ -69,7 +86,8 @@ func (c *compiler) forwardSets(f *family, forwards []Forward) {
 
 // In a concatenation, each field is padded to four bytes.
 
-func portKey(addr netip.Addr, p spec.Protocol, port uint16) Key {
+// PortKey is a public port's key in the sets of forwards.
+func PortKey(addr netip.Addr, p spec.Protocol, port uint16) Key {
 	return Key(appendPort(append(addr.AsSlice(), byte(p), 0, 0, 0), port))
 }
 

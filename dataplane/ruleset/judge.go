@@ -4,16 +4,25 @@ import (
 	"net/netip"
 	"slices"
 
-	"go4.org/netipx"
-
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// Packet is the first packet of a flow, as its sender addressed it.
+// Packet is the first packet of a flow, and the link that it arrives on.
 type Packet struct {
-	In                  Link
-	Protocol            spec.Protocol
-	Source, Destination netip.AddrPort
+	spec.Packet
+	In Link
+}
+
+// opensFlow is false for an ICMP reply or error that answers nothing: conntrack finds it invalid.
+func (p Packet) opensFlow() bool {
+	switch p.Protocol {
+	case spec.ICMP:
+		return p.Source.Addr().Is4() && slices.Contains([]uint8{8, 13, 15, 17}, p.ICMPType)
+	case spec.ICMPv6:
+		return p.Source.Addr().Is6() && slices.Contains([]uint8{128, 139}, p.ICMPType)
+	default:
+		return true
+	}
 }
 
 // Routes is the kernel's routing, as far as a verdict depends on it.
@@ -28,103 +37,180 @@ type Outcome int
 // The outcomes. The last two are not the agent's to decide.
 const (
 	Drop Outcome = iota
+	Reject
 	Allow
 	Local    // for the gateway itself
 	Unjudged // from an unnamed link, to another or to the uplink
 )
 
-// Verdict is what the table does to a flow.
+// Verdict is what the table does to a flow, and why.
 type Verdict struct {
 	Outcome Outcome
-	Cause   Cause // of a Drop
+	Cause   Cause // of a Drop or a Reject
 
-	// The translations, where there are any.
+	Direction spec.Direction // if the flow got as far as the firewall
+	Rule      *spec.Rule     // if one matched
+	Forward   *Forward
+	StaticNAT *StaticNAT
+	From      *Network // if it comes from one
+
+	// Of a flow that passes:
+	Out  Link
 	DNAT netip.AddrPort
 	SNAT netip.Addr
 }
 
-func dropped(why Cause) Verdict { return Verdict{Outcome: Drop, Cause: why} }
+// Keeps reports whether a live flow that has these translations may go on as it is.
+func (v *Verdict) Keeps(dnat netip.AddrPort, snat netip.Addr) bool {
+	pooled := v.Direction == spec.Egress && v.StaticNAT == nil && snat.Is4()
+	return dnat == v.DNAT && (snat == v.SNAT || pooled && (slices.Contains(v.From.Pool, snat) || slices.Contains(v.From.Draining, snat)))
+}
 
-// Judge follows a packet through the chains that Compile renders.
+// Judge follows a packet through the chains that Compile renders. It cannot
+// know whether the sender is over its connection limit.
 func (p *Policy) Judge(packet Packet, routes Routes) Verdict {
-	if f := p.forwardFor(packet); f != nil {
-		return p.judgeForward(packet, f, routes)
+	j := judgement{Policy: p, packet: packet, routes: routes}
+	j.From = p.networkOn(packet.In)
+	if j.Forward, j.StaticNAT = p.translationOf(packet); j.Forward != nil || j.StaticNAT != nil {
+		j.ingress()
+	} else {
+		j.transit()
 	}
-
-	out, local := routes.Route(packet.Destination.Addr())
-	from := p.networkOn(packet.In)
-	switch {
-	case local:
-		return Verdict{Outcome: Local}
-	case !p.names(packet.In) && !p.names(out):
-		return Verdict{Outcome: Unjudged}
-	case p.spoofed(packet):
-		return dropped(Spoofed)
-	case packet.In == p.Uplink:
-		return dropped(Unsolicited)
-	case out == p.Uplink && from == nil:
-		return Verdict{Outcome: Unjudged}
-	case out == p.Uplink && out != 0:
-		return p.judgeEgress(packet, from)
-	case out == packet.In:
-		return Verdict{Outcome: Allow}
-	default:
-		return dropped(InternalDefault)
-	}
+	return j.Verdict
 }
 
 // Translates reports whether the policy claims the packet's destination as a public one.
-func (p *Policy) Translates(packet Packet) bool { return p.forwardFor(packet) != nil }
-
-func (p *Policy) forwardFor(packet Packet) *Forward {
-	if !p.names(packet.In) {
-		return nil
-	}
-	return p.forwardAt(packet.Protocol, packet.Destination)
+func (p *Policy) Translates(packet Packet) bool {
+	forward, static := p.translationOf(packet)
+	return forward != nil || static != nil
 }
 
-func (p *Policy) judgeForward(packet Packet, f *Forward, routes Routes) Verdict {
+func (p *Policy) translationOf(packet Packet) (*Forward, *StaticNAT) {
+	if !p.names(packet.In) || !packet.opensFlow() {
+		return nil, nil
+	}
+	if f := p.forwardAt(packet.Protocol, packet.Destination); f != nil {
+		return f, nil
+	}
+	return nil, p.index().staticByPublic[packet.Destination.Addr()]
+}
+
+// judgement is a verdict in the making. It starts out as a Drop.
+type judgement struct {
+	*Policy
+	packet Packet
+	routes Routes
+	Verdict
+}
+
+func (j *judgement) ingress() {
+	class, port := toHost, j.packet.Destination.Port()
+	var target netip.Addr
+	if f := j.Forward; f != nil {
+		class, target, port = toForward, f.To, f.PrivatePort(port)
+	} else {
+		target = j.StaticNAT.To
+	}
+
 	switch {
-	case p.spoofed(packet):
-		return dropped(Spoofed)
-	case len(f.Sources) > 0 && !contains(f.Sources, packet.Source.Addr()):
-		return dropped(SourceNotListed)
-	case !f.To.IsValid():
-		return dropped(NoTarget)
+	case j.spoofed():
+		j.Cause = Spoofed
+	case j.Forward != nil && j.Forward.Sources != nil && !j.Forward.Sources.Contains(j.packet.Source.Addr()):
+		j.Cause = SourceNotListed
+	case !j.firewall(class):
+	case !target.IsValid():
+		j.Outcome, j.Cause = Drop, NoTarget
+	default:
+		j.DNAT = netip.AddrPortFrom(target, port)
+		if j.Out, _ = j.routes.Route(target); j.From != nil && j.Out == j.From.Link {
+			j.SNAT = j.From.Address
+		}
 	}
-	verdict := Verdict{Outcome: Allow, DNAT: netip.AddrPortFrom(f.To, f.PrivatePort(packet.Destination.Port()))}
-	if out, _ := routes.Route(f.To); out == packet.In && out != p.Uplink {
-		verdict.SNAT = p.networkOn(out).Address
-	}
-	return verdict
 }
 
-func (p *Policy) judgeEgress(packet Packet, from *Network) Verdict {
-	switch destination := packet.Destination.Addr(); {
-	case p.Inside(destination):
-		return dropped(NoTarget)
-	case !p.goesOut(*from):
-		return dropped(NoOutbound)
-	case linkLocal.Contains(destination):
-		return dropped(LinkLocal)
+func (j *judgement) transit() {
+	in := j.packet.In
+	out, local := j.routes.Route(j.packet.Destination.Addr())
+	switch j.Out = out; {
+	case local:
+		j.Outcome, j.Out = Local, 0
+	case out == 0:
+		j.Cause = NoRoute
+	case slices.Contains(j.Closed, in) || slices.Contains(j.Closed, out):
+		j.Cause = NetworkFailed
+	case !j.names(in) && !j.names(out):
+		j.Outcome = Unjudged
+	case j.spoofed():
+		j.Cause = Spoofed
+	case !j.packet.opensFlow() && (j.names(in) || out != j.Uplink):
+		j.Cause = Invalid
+	case in == j.Uplink:
+		j.Cause = Unsolicited
+	case out == j.Uplink && j.From == nil:
+		if j.Outcome = Unjudged; !j.routedBack() {
+			j.Outcome, j.Cause = Drop, Spoofed
+		}
+	case out == j.Uplink:
+		j.egress()
+	case out == in:
+		j.Outcome = Allow
 	default:
-		return Verdict{Outcome: Allow, SNAT: p.Primary}
+		j.firewall(internal)
 	}
+}
+
+func (j *judgement) egress() {
+	source, destination := j.packet.Source.Addr(), j.packet.Destination.Addr()
+	var leaveFrom netip.Addr
+	if static := j.index().staticByPrivate[source]; static != nil && j.From.Masquerade {
+		j.StaticNAT, leaveFrom = static, static.PublicIP
+	} else if len(j.From.Pool) > 0 && j.From.NAT.Sources.Contains(source) {
+		leaveFrom = stickyAddress(j.From.Pool, source)
+	}
+	class := toUplink
+	if linkLocal.Contains(destination) {
+		class = toLinkLocal
+	}
+
+	switch {
+	case j.Inside(destination):
+		j.Cause = NoTarget
+	case !leaveFrom.IsValid():
+		j.Cause = NoOutbound
+	case j.firewall(class):
+		j.SNAT = leaveFrom
+	}
+}
+
+// firewall lets the class's rules decide, and reports whether they allow the flow.
+func (j *judgement) firewall(c class) bool {
+	j.Direction, j.Cause = c.direction(), c.fallback(j.Firewall)
+	rules := j.rulesOf(c)
+	if i := slices.IndexFunc(rules, func(r *spec.Rule) bool { return matches(r, j.packet) }); i >= 0 {
+		if j.Rule, j.Cause = rules[i], DeniedByRule; j.Rule.Action == spec.Allow {
+			j.Cause = ""
+		}
+	}
+	if j.Cause == "" {
+		j.Outcome = Allow
+	} else if j.Rule != nil && j.Rule.Action == spec.Reject {
+		j.Outcome = Reject
+	}
+	return j.Outcome == Allow
+}
+
+func (j *judgement) spoofed() bool {
+	if j.From != nil {
+		return !j.From.Contains(j.packet.Source.Addr())
+	}
+	return j.Inside(j.packet.Source.Addr())
+}
+
+func (j *judgement) routedBack() bool {
+	link, _ := j.routes.Route(j.packet.Source.Addr())
+	return link == j.packet.In
 }
 
 func (p *Policy) names(link Link) bool {
 	return link != 0 && link == p.Uplink || p.networkOn(link) != nil
-}
-
-func (p *Policy) spoofed(packet Packet) bool {
-	if n := p.networkOn(packet.In); n != nil {
-		return !n.Subnet.Contains(packet.Source.Addr())
-	}
-	return p.Inside(packet.Source.Addr())
-}
-
-// contains searches ranges that are sorted and merged.
-func contains(ranges []netipx.IPRange, addr netip.Addr) bool {
-	i, _ := slices.BinarySearchFunc(ranges, addr, func(r netipx.IPRange, addr netip.Addr) int { return r.To().Compare(addr) })
-	return i < len(ranges) && ranges[i].Contains(addr)
 }

@@ -18,25 +18,38 @@ type Link int
 // Policy is a spec made concrete: links found, addresses chosen, hosts located.
 // It must not change once it is in use.
 type Policy struct {
-	Uplink   Link
-	Primary  netip.Addr
-	Networks []Network
-	Forwards []Forward
+	Uplink     Link
+	Networks   []Network
+	Closed     []Link // of networks that have failed: nothing passes them
+	Forwards   []Forward
+	StaticNATs []StaticNAT
+	Rules      []*spec.Rule
+	Firewall   spec.Firewall
 
-	indexOnce sync.Once
-	byPort    map[spec.Protocol][]*Forward // sorted by public address and port
+	indexOnce, rulesOnce sync.Once
+	indexed              index
+	byClass              [classes][]*spec.Rule
 }
 
 // Network is a network and its link, which may be absent.
 type Network struct {
 	*spec.Network
 	Link Link
+
+	// Those of its public addresses that are on the uplink. With no Pool, it cannot go out.
+	Pool, Draining []netip.Addr
 }
 
 // Forward is a forward and its two ends. With no To, it drops what it gets.
 type Forward struct {
 	*spec.Forward
 	Public, To netip.Addr
+}
+
+// StaticNAT is a static NAT and its private end. With no To, it drops what it gets.
+type StaticNAT struct {
+	*spec.StaticNAT
+	To netip.Addr
 }
 
 func (f Forward) sameOnTheWire(g Forward) bool {
@@ -47,38 +60,64 @@ func (f Forward) sameOnTheWire(g Forward) bool {
 		slices.Equal(f.Protocols, g.Protocols) && slices.Equal(f.Sources, g.Sources)
 }
 
+// StopsDraining reports whether p ends flows that old let drain. That shows nowhere in the table.
+func (p *Policy) StopsDraining(old *Policy) bool {
+	return slices.ContainsFunc(old.Networks, func(before Network) bool {
+		n := p.networkOn(before.Link)
+		return n != nil && slices.ContainsFunc(before.Draining, func(addr netip.Addr) bool { return !slices.Contains(n.Draining, addr) })
+	})
+}
+
+// index finds translations by address. It is built when a flow is first judged.
+type index struct {
+	forwards                        map[spec.Protocol]map[netip.Addr][]*Forward // sorted by port
+	staticByPublic, staticByPrivate map[netip.Addr]*StaticNAT
+}
+
+func (p *Policy) index() *index {
+	p.indexOnce.Do(func() {
+		x := index{
+			forwards:       map[spec.Protocol]map[netip.Addr][]*Forward{spec.TCP: {}, spec.UDP: {}},
+			staticByPublic: map[netip.Addr]*StaticNAT{}, staticByPrivate: map[netip.Addr]*StaticNAT{},
+		}
+		for i, f := range p.Forwards {
+			for _, protocol := range f.Protocols {
+				x.forwards[protocol][f.Public] = append(x.forwards[protocol][f.Public], &p.Forwards[i])
+			}
+		}
+		for _, byAddress := range x.forwards {
+			for _, forwards := range byAddress {
+				slices.SortFunc(forwards, func(a, b *Forward) int { return cmp.Compare(a.PublicPorts.Last, b.PublicPorts.Last) })
+			}
+		}
+		for i, s := range p.StaticNATs {
+			x.staticByPublic[s.PublicIP], x.staticByPrivate[s.To] = &p.StaticNATs[i], &p.StaticNATs[i]
+		}
+		p.indexed = x
+	})
+	return &p.indexed
+}
+
+// endingFrom returns those of the sorted forwards whose ports end at or after port.
+func endingFrom(forwards []*Forward, port uint16) []*Forward {
+	i, _ := slices.BinarySearchFunc(forwards, port, func(f *Forward, port uint16) int { return cmp.Compare(f.PublicPorts.Last, port) })
+	return forwards[i:]
+}
+
 // forwardAt returns the forward that takes the given public port, or nil.
 func (p *Policy) forwardAt(protocol spec.Protocol, public netip.AddrPort) *Forward {
-	p.indexOnce.Do(p.indexForwards)
-	forwards := p.byPort[protocol]
-	i, _ := slices.BinarySearchFunc(forwards, public, func(f *Forward, public netip.AddrPort) int {
-		return cmp.Or(f.Public.Compare(public.Addr()), cmp.Compare(f.PublicPorts.Last, public.Port()))
-	})
-	if i < len(forwards) && forwards[i].Public == public.Addr() && forwards[i].PublicPorts.Contains(public.Port()) {
-		return forwards[i]
+	rest := endingFrom(p.index().forwards[protocol][public.Addr()], public.Port())
+	if len(rest) > 0 && rest[0].PublicPorts.Contains(public.Port()) {
+		return rest[0]
 	}
 	return nil
 }
 
-func (p *Policy) indexForwards() {
-	p.byPort = map[spec.Protocol][]*Forward{}
-	for i, f := range p.Forwards {
-		for _, protocol := range f.Protocols {
-			p.byPort[protocol] = append(p.byPort[protocol], &p.Forwards[i])
-		}
-	}
-	for _, forwards := range p.byPort {
-		slices.SortFunc(forwards, func(a, b *Forward) int {
-			return cmp.Or(a.Public.Compare(b.Public), cmp.Compare(a.PublicPorts.Last, b.PublicPorts.Last))
-		})
-	}
-}
-
 // networkOn returns the network on the given link, or nil.
 func (p *Policy) networkOn(link Link) *Network {
-	for i, n := range p.Networks {
-		if n.Link == link && link != 0 {
-			return &p.Networks[i]
+	for i := range p.Networks {
+		if n := &p.Networks[i]; n.Link == link && link != 0 {
+			return n
 		}
 	}
 	return nil
@@ -86,10 +125,5 @@ func (p *Policy) networkOn(link Link) *Network {
 
 // Inside reports whether addr belongs to one of the networks.
 func (p *Policy) Inside(addr netip.Addr) bool {
-	return slices.ContainsFunc(p.Networks, func(n Network) bool { return n.Subnet.Contains(addr) })
-}
-
-// present returns the networks that have a link.
-func (p *Policy) present() []Network {
-	return slices.DeleteFunc(slices.Clone(p.Networks), func(n Network) bool { return n.Link == 0 })
+	return slices.ContainsFunc(p.Networks, func(n Network) bool { return n.Contains(addr) })
 }

@@ -36,6 +36,9 @@ type Rule []expr.Any
 type Set struct {
 	nftables.Set
 	Elements Elements // of no concern in a dynamic set, which packets fill
+
+	// Follows names a set whose keys take their namesakes in this one with them when they go.
+	Follows string
 }
 
 // Elements are a set's keys, with their values if it is a map.
@@ -44,6 +47,9 @@ type Elements map[Key]Value
 // Key is an element's key in the kernel's encoding. A range of concatenated
 // fields is its first key followed by its last.
 type Key string
+
+// IntervalEnd follows the key of an element that ends a range of one field, and is itself outside it.
+const IntervalEnd Key = "\x01"
 
 // Value is an element's data in the kernel's encoding.
 type Value string

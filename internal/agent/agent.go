@@ -36,6 +36,7 @@ type Agent struct {
 	inForce chan struct{}
 	current atomic.Pointer[snapshot]
 	changed broadcast
+	meter   dataplane.Meter
 	closers []func() error
 
 	// Only the loop uses these.
@@ -81,7 +82,7 @@ func Open(config Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	a.dns = dnsd.New(a.Log)
-	a.closers = append(a.closers, a.dhcp.Close, func() error { a.dns.Close(); return nil })
+	a.closers = append(a.closers, a.dhcp.Close, func() error { a.dns.Close(); a.meter.Close(); return nil })
 
 	a.start(stored)
 	return a, nil
@@ -113,7 +114,7 @@ func (a *Agent) Close() error {
 }
 
 // Cleanup undoes what an agent with this state has done to the kernel. It keeps the spec and the leases.
-func Cleanup(stateDir string) error {
+func Cleanup(stateDir string, force bool) error {
 	lock, err := lockStateDir(stateDir)
 	if err != nil {
 		return err
@@ -123,7 +124,11 @@ func Cleanup(stateDir string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(kernel.Cleanup(), kernel.Close())
+	err = kernel.Cleanup(force)
+	if errors.Is(err, dataplane.ErrNoLedger) {
+		err = fmt.Errorf("%s: %w\nGive the agent's --state-dir. --force removes the table alone, and leaves forwarding on", stateDir, err)
+	}
+	return errors.Join(err, kernel.Close())
 }
 
 func lockStateDir(dir string) (*os.File, error) {

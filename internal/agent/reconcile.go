@@ -170,5 +170,8 @@ func (a *Agent) logPass(s *snapshot) {
 			note("forwards", s.gateway.Forwards[i].Name, p)
 		}
 	}
+	for i, static := range s.kernel.StaticNATs {
+		note("static_nats", s.gateway.StaticNATs[i].Name, static.Problem)
+	}
 	a.lastNoted = noted
 }

@@ -1,11 +1,10 @@
 package agent
 
 import (
-	"context"
+	"fmt"
 	"net/netip"
-	"time"
+	"slices"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/gwagent/gwagent/dataplane"
@@ -19,46 +18,17 @@ import (
 var followingHost = &dataplane.Problem{Reason: "FOLLOWING_HOST", Message: "its host has just moved"}
 
 // Status returns what the agent last read from the kernel, and where the hosts are now.
-func (a *Agent) Status() *pb.Status { return a.status(a.current.Load(), everything) }
-
-// Watch sends the status, and then each change of it, until send fails or ctx
-// ends. Changes that come while send blocks collapse into the latest.
-func (a *Agent) Watch(ctx context.Context, send func(*pb.Status) error) error {
-	var last *pb.Status
-	for {
-		changed, started := a.changed.wait(), time.Now()
-		status := a.Status()
-		differs := last == nil || !sameButForCounters(last, status)
-		// On a large gateway, a watcher takes no more than a fifth of a core.
-		rested := time.After(max(minRest, 4*time.Since(started)))
-		if differs {
-			if err := send(status); err != nil {
-				return err
-			}
-			last = status
-		}
-		for changed != nil || rested != nil {
-			select {
-			case <-changed:
-				changed = nil
-			case <-rested:
-				rested = nil
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-a.stopped:
-				return ErrStopped
-			}
-		}
+func (a *Agent) Status() *pb.Status {
+	s := a.current.Load()
+	if s.gateway == nil {
+		return a.status(s, everything, nil)
 	}
-}
-
-func sameButForCounters(a, b *pb.Status) bool {
-	bare := func(s *pb.Status) *pb.Status {
-		s = proto.CloneOf(s)
-		s.Activity = &pb.Activity{DriftRepairs: s.Activity.DriftRepairs}
-		return s
+	counters, err := a.meter.Read(s.gateway)
+	status := a.status(s, everything, counters)
+	if err != nil {
+		status.Warnings = append(status.Warnings, &pb.Warning{Reason: "COUNTERS_UNREADABLE", Message: err.Error()})
 	}
-	return proto.Equal(bare(a), bare(b))
+	return status
 }
 
 // A selection says which resources a status lists.
@@ -82,10 +52,11 @@ type reporter struct {
 	dhcp     *dhcpd.Server
 	epoch    epoch
 	selected selection
+	counters *dataplane.Counters // nil in the response to a write
 	out      *pb.Status
 }
 
-func (a *Agent) status(s *snapshot, selected selection) *pb.Status {
+func (a *Agent) status(s *snapshot, selected selection, counters *dataplane.Counters) *pb.Status {
 	out := &pb.Status{
 		Generation: s.generation, StoreId: s.storeID, AgentVersion: a.Version,
 		Activity: &pb.Activity{
@@ -107,13 +78,16 @@ func (a *Agent) status(s *snapshot, selected selection) *pb.Status {
 	}
 
 	out.Converged = true
-	r := reporter{snapshot: s, dhcp: a.dhcp, epoch: epoch(a.dhcp.Epoch()), selected: selected, out: out}
+	r := reporter{snapshot: s, dhcp: a.dhcp, epoch: epoch(a.dhcp.Epoch()), selected: selected, counters: counters, out: out}
 	health := a.dhcp.Health()
 	r.uplink()
 	r.networks(health.Pools)
 	r.reservations()
 	r.forwards() // after the reservations, so that a move that they show is not missed here
-	for _, w := range s.kernel.Warnings {
+	r.staticNATs()
+	r.rules()
+	r.totals()
+	for _, w := range slices.Concat(s.kernel.Warnings, s.kernel.Advice()) {
 		out.Warnings = append(out.Warnings, &pb.Warning{Reason: string(w.Reason), Message: w.Message})
 	}
 	for _, w := range health.Warnings {
@@ -136,11 +110,8 @@ func (r *reporter) condition(p *dataplane.Problem) (state pb.State, reason, mess
 
 func (r *reporter) uplink() {
 	report := r.kernel.Uplink
-	u := &pb.UplinkStatus{Name: "uplink", Interface: report.Link.Name, PrimaryAddress: text(report.Primary)}
+	u := &pb.UplinkStatus{Name: "uplink", Interface: report.Link.Name, PrimaryAddress: text(report.Primary), Addresses: texts(report.Addresses)}
 	u.State, u.Reason, u.Message = r.condition(report.Problem)
-	for _, addr := range report.Addresses {
-		u.Addresses = append(u.Addresses, addr.String())
-	}
 	r.out.Uplink = u
 }
 
@@ -153,12 +124,24 @@ func (r *reporter) networks(pools map[lease.Scope]*lease.Usage) {
 		}
 		status := &pb.NetworkStatus{
 			Name: string(n.Name), State: state, Reason: reason, Message: message,
-			Interface: report.Link.Name, Effective: n.Effective(),
+			Interface: report.Link.Name, Effective: n.Effective(), NatAddresses: texts(report.Pool),
+		}
+		if r.counters != nil {
+			r.countNetwork(n, status)
 		}
 		if n.DHCP.Enabled {
 			status.Pool = r.pool(pools[lease.Scope{Network: n.Name.Key(), Family: spec.IPv4}])
 		}
 		r.out.Networks = append(r.out.Networks, status)
+	}
+}
+
+func (r *reporter) countNetwork(n *spec.Network, status *pb.NetworkStatus) {
+	for _, addr := range n.NAT.Draining {
+		status.Draining = append(status.Draining, &pb.DrainingAddress{Ip: addr.String(), Flows: r.counters.Draining(n, addr)})
+	}
+	for host, drops := range r.counters.OverLimit(n) {
+		status.OverLimit = append(status.OverLimit, &pb.HostOverLimit{Ip: host.String(), Drops: drops})
 	}
 }
 
@@ -209,17 +192,65 @@ func (r *reporter) forwards() {
 		if r.selected("forwards", f.Name, state) {
 			r.out.Forwards = append(r.out.Forwards, &pb.ForwardStatus{
 				Name: string(f.Name), State: state, Reason: reason, Message: message,
+				PublicIp: text(report.Public), TargetIp: text(report.Target), Connections: r.counters.Connections(f, report.Public),
+			})
+		}
+	}
+}
+
+func (r *reporter) staticNATs() {
+	for i, s := range r.gateway.StaticNATs {
+		report := &r.kernel.StaticNATs[i]
+		state, reason, message := r.condition(r.unlessHostMoved(s.Target, report))
+		if r.selected("static_nats", s.Name, state) {
+			r.out.StaticNats = append(r.out.StaticNats, &pb.StaticNatStatus{
+				Name: string(s.Name), State: state, Reason: reason, Message: message,
 				PublicIp: text(report.Public), TargetIp: text(report.Target),
 			})
 		}
 	}
 }
 
-func (r *reporter) unlessHostMoved(t spec.Target, report *dataplane.ForwardReport) *dataplane.Problem {
+func (r *reporter) rules() {
+	for _, rule := range r.gateway.Rules {
+		state, reason, message := r.condition(r.kernel.Rules)
+		if r.selected("firewall_rules", rule.Name, state) {
+			r.out.FirewallRules = append(r.out.FirewallRules, &pb.FirewallRuleStatus{
+				Name: string(rule.Name), State: state, Reason: reason, Message: message, Hits: r.counters.Hits(rule),
+			})
+		}
+	}
+}
+
+func (r *reporter) totals() {
+	c := r.counters
+	if c == nil {
+		return
+	}
+	for cause, packets := range c.Drops() {
+		r.out.Drops = append(r.out.Drops, &pb.DropCount{Cause: cause, Packets: packets})
+	}
+	r.out.Conntrack = &pb.ConntrackStatus{Flows: c.Flows, MaxFlows: c.MaxFlows}
+	if c.MaxFlows > 0 && c.Flows >= c.MaxFlows/10*9 {
+		r.out.Warnings = append(r.out.Warnings, &pb.Warning{
+			Reason:  "CONNTRACK_NEARLY_FULL",
+			Message: fmt.Sprintf("over 90%% of the %d flows that conntrack holds are in use; once it is full, new flows are dropped", c.MaxFlows),
+		})
+	}
+}
+
+func (r *reporter) unlessHostMoved(t spec.Target, report *dataplane.TranslationReport) *dataplane.Problem {
 	if report.Problem == nil && t.Reservation != nil && r.dhcp.Locate(t.Reservation, spec.FamilyOf(report.Public)) != report.Target {
 		return followingHost
 	}
 	return report.Problem
+}
+
+func texts(addrs []netip.Addr) (all []string) {
+	for _, addr := range addrs {
+		all = append(all, addr.String())
+	}
+	return all
 }
 
 func text(addr netip.Addr) string {

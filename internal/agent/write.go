@@ -16,7 +16,7 @@ import (
 var (
 	// ErrStale means that a write expected another generation or another store.
 	ErrStale = errors.New("the gateway is not in the expected state")
-	// ErrNoSpec means that there is no spec to update.
+	// ErrNoSpec means that there is no spec to update or explain.
 	ErrNoSpec = errors.New("the gateway has no spec yet; use Apply")
 	// ErrUnreadable means that the stored spec cannot be read.
 	ErrUnreadable = errors.New("the stored spec is unreadable; only Apply is accepted")
@@ -50,15 +50,22 @@ func (a *Agent) Apply(ctx context.Context, w Write, source *pb.Spec) (Result, er
 // Update adds, replaces and deletes single resources.
 func (a *Agent) Update(ctx context.Context, w Write, upsert *pb.Spec, remove *pb.ResourceNames) (Result, error) {
 	return a.enqueue(ctx, w, func(current state) (*spec.Gateway, error) {
-		switch {
-		case current.unreadable != nil:
-			return nil, ErrUnreadable
-		case current.gateway == nil:
-			return nil, ErrNoSpec
-		default:
-			return spec.ParseUpdate(current.gateway, upsert, remove)
+		if err := current.needSpec(); err != nil {
+			return nil, err
 		}
+		return spec.ParseUpdate(current.gateway, upsert, remove)
 	})
+}
+
+func (s state) needSpec() error {
+	switch {
+	case s.unreadable != nil:
+		return ErrUnreadable
+	case s.gateway == nil:
+		return ErrNoSpec
+	default:
+		return nil
+	}
 }
 
 // Spec returns the spec as it was sent.
@@ -94,7 +101,7 @@ func (a *Agent) enqueue(ctx context.Context, w Write, build func(state) (*spec.G
 	}
 	err := <-done
 	if err == nil && after != nil {
-		result.Status = a.status(after, changedOrFailed(result.Changes))
+		result.Status = a.status(after, changedOrFailed(result.Changes), nil)
 	}
 	return result, err
 }

@@ -77,6 +77,11 @@ func (s service) ListLeases(_ context.Context, req *pb.ListLeasesRequest) (*pb.L
 	return response, nil
 }
 
+func (s service) Explain(_ context.Context, req *pb.ExplainRequest) (*pb.ExplainResponse, error) {
+	response, err := s.agent.Explain(req)
+	return response, toStatus(err)
+}
+
 // fields collects what is wrong with a request's fields.
 type fields struct{ violations spec.Violations }
 

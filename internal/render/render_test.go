@@ -80,8 +80,8 @@ RESERVATION  NETWORK  ADDRESS   HOLDS       STATE
 db           app      10.0.0.3  10.0.0.227  `+dbMoving+`
 off          app      10.0.0.4  -           applied
 
-FORWARD  PUBLIC        TARGET      STATE
-db-ssh   203.0.113.10  10.0.0.227  applied
+FORWARD  PUBLIC        TARGET      CONNECTIONS  STATE
+db-ssh   203.0.113.10  10.0.0.227  0            applied
 
 set aside: 10.0.0.100 in app, used by 02:00:00:00:00:0c (ANSWERS_PROBE), tried again in 9m
 drift: repaired 2 times, last 1m30s ago: the table was deleted
@@ -108,8 +108,8 @@ failed, generation 1: 1 of 200 resources not applied
 
 100 reservations applied (--all lists them)
 
-FORWARD  PUBLIC  TARGET  STATE
-f99      -       -       failed: CONFLICT
+FORWARD  PUBLIC  TARGET  CONNECTIONS  STATE
+f99      -       -       0            failed: CONFLICT
 99 forwards applied (--all lists them)
 `)
 	if got := strings.Count(View{All: true}.Status(s), "  applied\n"); got != 199 {

@@ -39,8 +39,14 @@ func lists(s *pb.Status) []list {
 				deadline: r.GetMoveDeadline(),
 			}
 		}),
-		listOf("forwards", s.GetForwards(), []string{"FORWARD", "PUBLIC", "TARGET"}, func(f *pb.ForwardStatus) details {
-			return details{cells: []string{f.GetName(), f.GetPublicIp(), f.GetTargetIp()}}
+		listOf("forwards", s.GetForwards(), []string{"FORWARD", "PUBLIC", "TARGET", "CONNECTIONS"}, func(f *pb.ForwardStatus) details {
+			return details{cells: []string{f.GetName(), f.GetPublicIp(), f.GetTargetIp(), fmt.Sprint(f.GetConnections())}}
+		}),
+		listOf("static_nats", s.GetStaticNats(), []string{"STATIC NAT", "PUBLIC", "TARGET"}, func(n *pb.StaticNatStatus) details {
+			return details{cells: []string{n.GetName(), n.GetPublicIp(), n.GetTargetIp()}}
+		}),
+		listOf("firewall_rules", s.GetFirewallRules(), []string{"RULE", "HITS"}, func(r *pb.FirewallRuleStatus) details {
+			return details{cells: []string{r.GetName(), fmt.Sprint(r.GetHits())}}
 		}),
 	}
 }

@@ -17,7 +17,7 @@ func (v View) Status(s *pb.Status) string {
 	for _, l := range lists(s) {
 		blocks = append(blocks, v.list(l))
 	}
-	blocks = append(blocks, v.notes(s)+v.Warnings(s))
+	blocks = append(blocks, v.counters(s)+v.notes(s)+v.Warnings(s))
 	return strings.Join(slices.DeleteFunc(blocks, func(b string) bool { return b == "" }), "\n")
 }
 
@@ -53,6 +53,36 @@ func (v View) list(l list) string {
 		t.row(r.cells, v.state(r))
 	}
 	return t.String() + summary
+}
+
+// counters shows those that belong to no one row, and only if they have moved.
+func (v View) counters(s *pb.Status) string {
+	var b strings.Builder
+	for _, n := range s.GetNetworks() {
+		for _, d := range n.GetDraining() {
+			fmt.Fprintf(&b, "draining: %s has %s of %s left\n", Line(d.GetIp()), count(int(d.GetFlows()), "flow"), Line(n.GetName()))
+		}
+		for i, h := range n.GetOverLimit() {
+			if i == longList && !v.All {
+				fmt.Fprintf(&b, "over its limit: %d more in %s (--all lists them)\n", len(n.GetOverLimit())-i, Line(n.GetName()))
+				break
+			}
+			fmt.Fprintf(&b, "over its limit: %s in %s, %s dropped\n", Line(h.GetIp()), Line(n.GetName()), count(int(h.GetDrops()), "packet"))
+		}
+	}
+	var drops []string
+	for _, d := range s.GetDrops() {
+		if d.GetPackets() > 0 {
+			drops = append(drops, fmt.Sprintf("%d %s", d.GetPackets(), Line(d.GetCause())))
+		}
+	}
+	if drops != nil {
+		fmt.Fprintf(&b, "dropped: %s\n", strings.Join(drops, ", "))
+	}
+	if c := s.GetConntrack(); c.GetFlows() > 0 {
+		fmt.Fprintf(&b, "flows: %d of %d\n", c.GetFlows(), c.GetMaxFlows())
+	}
+	return b.String()
 }
 
 // notes tell of trouble that the agent dealt with by itself.

@@ -3,7 +3,9 @@ package spec
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
+	"time"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -18,8 +20,12 @@ func (n *Network) Effective() *pb.Network {
 		Subnet:     n.Subnet.String(),
 		Address:    n.Address.String(),
 		Masquerade: new(n.Masquerade),
-		Domain:     n.Domain,
-		Dhcp:       n.DHCP.canonical(),
+		Nat: &pb.NetworkNat{
+			Addresses: formatAll(n.NAT.Addresses), Draining: formatAll(n.NAT.Draining),
+			Sources: n.NAT.Sources.canonical(), MaxConnectionsPerHost: n.NAT.MaxConnections,
+		},
+		Domain: n.Domain,
+		Dhcp:   n.DHCP.canonical(),
 	}
 	out.Interface, out.Mac = n.Link.canonical()
 	return out
@@ -72,23 +78,76 @@ func (r *Reservation) canonical() *pb.Reservation {
 func (f *Forward) canonical() *pb.Forward {
 	out := &pb.Forward{
 		Name:        string(f.Name),
-		Protocol:    "both",
+		Protocol:    formatProtocols(f.Protocols),
 		PublicIp:    formatAddr(f.PublicIP),
 		PublicPort:  f.PublicPorts.String(),
-		PrivateIp:   formatAddr(f.Target.IP),
+		Sources:     f.Sources.canonical(),
 		PrivatePort: f.PrivatePorts.String(),
 		ShadowLocal: f.ShadowLocal,
 	}
-	if len(f.Protocols) == 1 {
-		out.Protocol = f.Protocols[0].String()
-	}
-	if r := f.Target.Reservation; r != nil {
-		out.Reservation = string(r.Name.Key())
-	}
-	for _, source := range f.Sources {
-		out.Sources = append(out.Sources, formatAll(source.Prefixes())...)
-	}
+	out.Reservation, out.PrivateIp = f.Target.canonical()
 	return out
+}
+
+func (t Target) canonical() (reservation, privateIP string) {
+	if t.Reservation == nil {
+		return "", t.IP.String()
+	}
+	return string(t.Reservation.Name.Key()), ""
+}
+
+func (rs Ranges) canonical() (blocks []string) {
+	for _, r := range rs {
+		blocks = append(blocks, formatAll(r.Prefixes())...)
+	}
+	return blocks
+}
+
+func (s *StaticNAT) canonical() *pb.StaticNat {
+	out := &pb.StaticNat{Name: string(s.Name), PublicIp: s.PublicIP.String()}
+	out.Reservation, out.PrivateIp = s.Target.canonical()
+	return out
+}
+
+func (r *Rule) canonical() *pb.FirewallRule {
+	return &pb.FirewallRule{
+		Name: string(r.Name), Direction: r.Direction.String(), Action: r.Action.String(), Priority: new(r.Priority),
+		Protocol: formatProtocols(r.Protocols), Sources: r.Sources.canonical(), Destinations: r.Destinations.canonical(),
+		Ports: formatAll(r.Ports), IcmpType: r.ICMPType.canonical(), IcmpCode: r.ICMPCode.canonical(),
+	}
+}
+
+func (b OptionalByte) canonical() *uint32 {
+	if !b.Given {
+		return nil
+	}
+	return new(uint32(b.Value))
+}
+
+func formatProtocols(protocols []Protocol) string {
+	for word, named := range protocolWords {
+		if slices.Equal(protocols, named) {
+			return word
+		}
+	}
+	return formatUint(uint32(protocols[0]))
+}
+
+func (f Firewall) canonical() *pb.Firewall {
+	return &pb.Firewall{DefaultIngress: f.Ingress.String(), DefaultEgress: f.Egress.String()}
+}
+
+func (t Timeouts) canonical() *pb.Nat {
+	format := func(d time.Duration) string {
+		if d == 0 {
+			return ""
+		}
+		return FormatDuration(d)
+	}
+	return &pb.Nat{Timeouts: &pb.NatTimeouts{
+		Udp: format(t.UDP), Icmp: format(t.ICMP),
+		TcpEstablished: format(t.TCPEstablished), TcpTransitory: format(t.TCPTransitory), TcpTimeWait: format(t.TCPTimeWait),
+	}}
 }
 
 func (g *Gateway) canonicalDNS() *pb.Dns {

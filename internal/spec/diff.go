@@ -32,9 +32,17 @@ func Diff(old, next *Gateway) []*pb.Change {
 	forwards := diffList(forwardsList, true,
 		side[*pb.Forward]{a.GetForwards(), func(i int) *pb.Forward { return old.Forwards[i].canonical() }},
 		side[*pb.Forward]{b.GetForwards(), func(i int) *pb.Forward { return next.Forwards[i].canonical() }})
-	// Every gateway has DNS settings, if only the defaults, so they are only ever updated.
-	dns := diffResource("dns", old.canonicalDNS(), next.canonicalDNS())
-	return slices.Concat(uplink, networks, reservations, forwards, dns)
+	staticNATs := diffList(staticNATsList, true,
+		side[*pb.StaticNat]{a.GetStaticNats(), func(i int) *pb.StaticNat { return old.StaticNATs[i].canonical() }},
+		side[*pb.StaticNat]{b.GetStaticNats(), func(i int) *pb.StaticNat { return next.StaticNATs[i].canonical() }})
+	rules := diffList(rulesList, true,
+		side[*pb.FirewallRule]{a.GetFirewallRules(), func(i int) *pb.FirewallRule { return old.Rules[i].canonical() }},
+		side[*pb.FirewallRule]{b.GetFirewallRules(), func(i int) *pb.FirewallRule { return next.Rules[i].canonical() }})
+	// Every gateway has the rest, if only as defaults, so they are only ever updated.
+	return slices.Concat(uplink, networks, reservations, forwards, staticNATs, rules,
+		diffResource("firewall", old.Firewall.canonical(), next.Firewall.canonical()),
+		diffResource("dns", old.canonicalDNS(), next.canonicalDNS()),
+		diffResource("nat", old.Timeouts.canonical(), next.Timeouts.canonical()))
 }
 
 // side is one list of a gateway, before or after.

@@ -102,17 +102,9 @@ func (p *parser) privatePorts(at place, text string, public PortRange) PortRange
 }
 
 // sources merges the given blocks. Blocks that cover everything mean the same as none.
-func (p *parser) sources(at place, texts []string) []netipx.IPRange {
-	if len(texts) == 0 {
-		return nil
+func (p *parser) sources(at place, texts []string) Ranges {
+	if ranges := p.blocks(at, texts, parseBlock); !ranges.Covers(Ranges{allIPv4}) {
+		return ranges
 	}
-	var builder netipx.IPSetBuilder
-	for _, block := range readAll(p, at, texts, parseBlock) {
-		builder.AddPrefix(block)
-	}
-	set, _ := builder.IPSet() // only an invalid prefix is an error
-	if set.ContainsRange(allIPv4) {
-		return nil
-	}
-	return set.Ranges()
+	return nil
 }

@@ -27,6 +27,10 @@ type Gateway struct {
 	Networks     []*Network
 	Reservations []*Reservation
 	Forwards     []*Forward
+	StaticNATs   []*StaticNAT
+	Rules        []*Rule
+	Firewall     Firewall
+	Timeouts     Timeouts
 	Upstreams    []netip.AddrPort // none: the gateway's own resolvers
 }
 
@@ -57,9 +61,16 @@ type Network struct {
 	Subnet     netip.Prefix
 	Address    netip.Addr
 	Masquerade bool
+	NAT        NAT
 	Domain     string // lower case, no final dot
 	DHCP       DHCP
 }
+
+// Prefixes returns the network's addresses, one prefix for each of its families.
+func (n *Network) Prefixes() []netip.Prefix { return []netip.Prefix{n.Subnet} }
+
+// Contains reports whether addr belongs to the network.
+func (n *Network) Contains(addr netip.Addr) bool { return n.Subnet.Contains(addr) }
 
 // Hosts returns the subnet without its network and broadcast addresses.
 func (n *Network) Hosts() netipx.IPRange {
@@ -119,7 +130,7 @@ type Forward struct {
 	PrivatePorts PortRange // one port, or as many as PublicPorts
 
 	// Sources are sorted, merged and of the forward's family. None means anyone.
-	Sources     []netipx.IPRange
+	Sources     Ranges
 	ShadowLocal bool
 }
 
@@ -144,7 +155,7 @@ func (g *Gateway) Network(name Name) *Network {
 // NetworkOf returns the network that contains addr, or nil.
 func (g *Gateway) NetworkOf(addr netip.Addr) *Network {
 	for _, n := range g.Networks {
-		if n.Subnet.Contains(addr) {
+		if n.Contains(addr) {
 			return n
 		}
 	}

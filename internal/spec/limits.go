@@ -13,6 +13,8 @@ const (
 	maxNetworks     = 64
 	maxReservations = 65536
 	maxPortPairs    = 131072
+	maxStaticNATs   = 65536
+	maxRules        = 1000
 )
 
 // checkLimits runs before all else, because the limits bound the other checks' work.
@@ -26,6 +28,8 @@ func checkLimits(src *pb.Spec) Violations {
 	check(networksList, len(src.GetNetworks()), maxNetworks, "networks")
 	check(reservationsList, len(src.GetReservations()), maxReservations, "reservations")
 	check(forwardsList, countPortPairs(src.GetForwards()), maxPortPairs, "protocol-port pairs")
+	check(staticNATsList, len(src.GetStaticNats()), maxStaticNATs, "static NATs")
+	check(rulesList, len(src.GetFirewallRules()), maxRules, "rules")
 	if over == nil {
 		// Updates could otherwise grow a spec that can no longer be sent whole.
 		check(specPath, proto.Size(src), MaxBytes, "bytes")

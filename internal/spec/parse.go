@@ -11,6 +11,8 @@ const (
 	networksList     = "networks"
 	reservationsList = "reservations"
 	forwardsList     = "forwards"
+	staticNATsList   = "static_nats"
+	rulesList        = "firewall_rules"
 )
 
 // Parse checks a spec and fills in its defaults. The error is Violations, and
@@ -27,7 +29,7 @@ type parser struct {
 	Violations
 	g *Gateway
 
-	networks, reservations, forwards roster
+	networks, reservations, forwards, staticNATs, rules roster
 
 	links map[LinkSelector]place
 
@@ -51,8 +53,13 @@ func (p *parser) parse(src *pb.Spec) (*Gateway, error) {
 	p.uplinkLink(src.GetUplink())
 	p.networkList(src.GetNetworks())
 	p.uplinkAddresses(src.GetUplink().GetAddresses())
+	p.networkNATs(src.GetNetworks())
 	p.reservationList(src.GetReservations())
 	p.forwardList(src.GetForwards())
+	p.staticNATList(src.GetStaticNats())
+	p.ruleList(src.GetFirewallRules())
+	p.firewall(src.GetFirewall())
+	p.timeouts(src.GetNat().GetTimeouts())
 	p.upstreams(src.GetDns().GetUpstreams())
 
 	if len(p.Violations) > 0 {

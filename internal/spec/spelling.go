@@ -166,19 +166,23 @@ func ParsePrefix(text string) (netip.Prefix, error) {
 	return netip.Prefix{}, misspelt(text, "is not an address or a CIDR such as 10.0.0.0/24")
 }
 
-// parseBlock reads an IPv4 prefix that stands for all of its addresses. Host
-// bits are refused, since either they or the length must be a mistake.
-func parseBlock(text string) (netip.Prefix, error) {
+// parseAnyBlock reads a prefix that stands for all of its addresses. Host bits
+// are refused, since either they or the length must be a mistake.
+func parseAnyBlock(text string) (netip.Prefix, error) {
 	prefix, err := ParsePrefix(text)
-	switch {
-	case err != nil:
-		return netip.Prefix{}, err
-	case !prefix.Addr().Is4():
-		return netip.Prefix{}, onlyIPv4(text)
-	case prefix != prefix.Masked():
+	if err == nil && prefix != prefix.Masked() {
 		return netip.Prefix{}, misspelt(text, "has host bits set; did you mean %s?", prefix.Masked())
 	}
-	return prefix, nil
+	return prefix, err
+}
+
+// parseBlock is parseAnyBlock for IPv4.
+func parseBlock(text string) (netip.Prefix, error) {
+	prefix, err := parseAnyBlock(text)
+	if err == nil && !prefix.Addr().Is4() {
+		return netip.Prefix{}, onlyIPv4(text)
+	}
+	return prefix, err
 }
 
 func parseIPRange(text string) (netipx.IPRange, error) {
@@ -225,6 +229,36 @@ func parsePortProtocols(text string) ([]Protocol, error) {
 		return tcpAndUDP, nil
 	}
 	return nil, misspelt(text, "is not tcp, udp or both")
+}
+
+// protocolWords are the protocols that have a name. None stands for all.
+var protocolWords = map[string][]Protocol{
+	"tcp": tcpOnly, "udp": udpOnly, "both": tcpAndUDP, "icmp": {ICMP, ICMPv6}, "all": nil,
+}
+
+// ParseProtocols reads "tcp", "udp", "both", "icmp" (of either family), a number, or "all", which gives none.
+func ParseProtocols(text string) ([]Protocol, error) {
+	s := strings.ToLower(strings.TrimSpace(text))
+	if protocols, ok := protocolWords[s]; ok {
+		return protocols, nil
+	}
+	if number, err := strconv.ParseUint(s, 10, 8); err == nil && number != 0 {
+		return []Protocol{Protocol(number)}, nil
+	}
+	return nil, misspelt(text, "is not tcp, udp, both, icmp, all or a number from 1 to 255")
+}
+
+// keyword returns a reader of the given values' names.
+func keyword[T fmt.Stringer](values ...T) func(string) (T, error) {
+	return func(text string) (none T, _ error) {
+		for _, v := range values {
+			if strings.EqualFold(strings.TrimSpace(text), v.String()) {
+				return v, nil
+			}
+		}
+		words := formatAll(values)
+		return none, misspelt(text, "is not %s or %s", strings.Join(words[:len(words)-1], ", "), words[len(words)-1])
+	}
 }
 
 // parseResolver reads "ip" or "ip:port".

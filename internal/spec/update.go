@@ -48,11 +48,15 @@ func (p *parser) merge(current, upsert *pb.Spec, remove *pb.ResourceNames) *pb.S
 		p.Violations = append(p.Violations, v)
 	}
 	next := &pb.Spec{
-		Uplink:       cmp.Or(upsert.GetUplink(), current.GetUplink()),
-		Networks:     mergeList(p, networksList, current.GetNetworks(), upsert.GetNetworks(), remove.GetNetworks()),
-		Reservations: mergeList(p, reservationsList, current.GetReservations(), upsert.GetReservations(), remove.GetReservations()),
-		Forwards:     mergeList(p, forwardsList, current.GetForwards(), upsert.GetForwards(), remove.GetForwards()),
-		Dns:          cmp.Or(upsert.GetDns(), current.GetDns()),
+		Uplink:        cmp.Or(upsert.GetUplink(), current.GetUplink()),
+		Networks:      mergeList(p, networksList, current.GetNetworks(), upsert.GetNetworks(), remove.GetNetworks()),
+		Reservations:  mergeList(p, reservationsList, current.GetReservations(), upsert.GetReservations(), remove.GetReservations()),
+		Forwards:      mergeList(p, forwardsList, current.GetForwards(), upsert.GetForwards(), remove.GetForwards()),
+		StaticNats:    mergeList(p, staticNATsList, current.GetStaticNats(), upsert.GetStaticNats(), remove.GetStaticNats()),
+		FirewallRules: mergeList(p, rulesList, current.GetFirewallRules(), upsert.GetFirewallRules(), remove.GetFirewallRules()),
+		Firewall:      cmp.Or(upsert.GetFirewall(), current.GetFirewall()),
+		Nat:           cmp.Or(upsert.GetNat(), current.GetNat()),
+		Dns:           cmp.Or(upsert.GetDns(), current.GetDns()),
 	}
 	// Dropping these would half obey a newer control plane. Parse refuses them.
 	next.ProtoReflect().SetUnknown(slices.Concat(current.ProtoReflect().GetUnknown(), upsert.ProtoReflect().GetUnknown()))

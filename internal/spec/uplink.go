@@ -57,6 +57,8 @@ func (p *parser) uplinkAddresses(texts []string) {
 		}
 		if prefix.Bits() == 0 {
 			p.badValue(at, text, "would put every address on the uplink: give a longer prefix")
+		} else if i := slices.IndexFunc(p.g.Networks, func(n *Network) bool { return slices.ContainsFunc(n.Prefixes(), prefix.Overlaps) }); i >= 0 {
+			p.conflict(at, text, "overlaps", p.networks.place(i))
 		}
 		seen[prefix.Addr()] = i
 		p.g.Uplink.Addresses = append(p.g.Uplink.Addresses, prefix)

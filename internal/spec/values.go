@@ -41,6 +41,12 @@ func (p Protocol) String() string {
 	}
 }
 
+// HasPorts reports whether the agent can match and forward the protocol's ports.
+func (p Protocol) HasPorts() bool { return p == TCP || p == UDP }
+
+// IsICMP reports whether p is either family's ICMP.
+func (p Protocol) IsICMP() bool { return p == ICMP || p == ICMPv6 }
+
 // PortRange is an inclusive range of ports.
 type PortRange struct{ First, Last uint16 }
 

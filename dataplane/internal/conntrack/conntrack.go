@@ -29,6 +29,8 @@ const (
 	protoICMPv6Type, protoICMPv6Code                     = 8, 9
 	natV4Min, natProto, natV6Min, natPortMin, natPortMax = 1, 3, 4, 1, 2
 
+	attrProtoInfo, infoTCP, tcpState, tcpTimeWait, tcpClose = 4, 1, 1, 7, 8
+
 	statusExpected, statusAssured = 1 << 0, 1 << 2
 )
 
@@ -39,6 +41,7 @@ type Flow struct {
 	ICMPType, ICMPCode uint8
 	Mark               uint32
 	Assured            bool // both ends have spoken
+	Closed             bool // a TCP connection that has ended
 	Expected           bool // opened by a helper, on behalf of another flow
 
 	family uint8
@@ -104,6 +107,9 @@ func (f *Flow) decode(family uint8, attrs nfnl.Attrs) {
 			f.Reply = decodeTuple(value)
 		case attrStatus:
 			f.Assured, f.Expected = value.Uint()&statusAssured != 0, value.Uint()&statusExpected != 0
+		case attrProtoInfo:
+			state := value.Get(infoTCP).Get(tcpState).Uint()
+			f.Closed = state == tcpTimeWait || state == tcpClose
 		case attrMark:
 			f.Mark = uint32(value.Uint())
 		}
@@ -148,10 +154,32 @@ func (t *Table) Retarget(f *Flow, dnat netip.AddrPort, snat netip.Addr) error {
 	if snat.IsValid() {
 		entry = entry.WithNested(attrNATSource, encodeNAT(snat))
 	}
+	if !snat.IsValid() {
+		if err := t.deleteOpenedBy(f, Tuple{dnat, f.Original.Source}); err != nil {
+			return err
+		}
+	}
 	if err := t.Delete(f); err != nil {
 		return err
 	}
 	return t.edit(f, msgNew, netlink.Create|netlink.Excl, entry)
+}
+
+// deleteOpenedBy deletes the flow that the new target itself opened to f's
+// sender, if there is one. Its tuple would push the new entry to another port.
+func (t *Table) deleteOpenedBy(f *Flow, original Tuple) error {
+	var other Flow
+	err := t.editor.Do(nfnl.Request{
+		Subsystem: unix.NFNL_SUBSYS_CTNETLINK, Type: msgGet, Family: f.family,
+		Attrs: nfnl.Attrs{}.WithNested(attrOriginal, encodeTuple(f.Protocol, original)),
+	}, other.decode)
+	if errors.Is(err, unix.ENOENT) || err == nil && other.Original != original {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("look up the flow from %s to %s: %w", original.Source, original.Destination, err)
+	}
+	return t.Delete(&other)
 }
 
 func (t *Table) edit(f *Flow, kind uint8, flags netlink.HeaderFlags, attrs nfnl.Attrs) error {

@@ -2,6 +2,7 @@ package nft
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/google/nftables"
@@ -25,10 +26,16 @@ const (
 type elementChange struct {
 	set         *ruleset.Set
 	remove, add []ruleset.Key
+	flush       bool // first; then remove is moot
 }
 
 func diffElements(have ruleset.Elements, want *ruleset.Set) elementChange {
-	return elementChange{set: want, remove: missingFrom(want.Elements, have), add: missingFrom(have, want.Elements)}
+	c := elementChange{set: want, remove: missingFrom(want.Elements, have), add: missingFrom(have, want.Elements)}
+	if want.Interval && !want.Concatenation && c.size() > 0 {
+		// Its elements are the starts and ends of ranges, which make sense only together and in order.
+		c.flush, c.add = len(have) > 0, slices.Sorted(maps.Keys(want.Elements))
+	}
+	return c
 }
 
 func missingFrom(these, those ruleset.Elements) (keys []ruleset.Key) {
@@ -44,6 +51,10 @@ func (c elementChange) size() int { return len(c.remove) + len(c.add) }
 
 func (c elementChange) queue(conn *nftables.Conn) error {
 	set := definition(c.set)
+	if c.flush {
+		conn.FlushSet(set)
+		c.remove = nil
+	}
 	for keys := range slices.Chunk(c.remove, elementsPerMessage) {
 		if err := conn.SetDeleteElements(set, encode(set, keys, nil)); err != nil {
 			return err
@@ -61,7 +72,12 @@ func encode(set *nftables.Set, keys []ruleset.Key, values ruleset.Elements) []nf
 	elements := make([]nftables.SetElement, len(keys))
 	for i, key := range keys {
 		length := min(len(key), int(set.KeyType.Bytes))
-		elements[i] = nftables.SetElement{Key: []byte(key[:length]), KeyEnd: []byte(key[length:]), Val: []byte(values[key])}
+		elements[i] = nftables.SetElement{Key: []byte(key[:length]), Val: []byte(values[key])}
+		if rest := key[length:]; rest == ruleset.IntervalEnd {
+			elements[i].IntervalEnd = true
+		} else {
+			elements[i].KeyEnd = []byte(rest)
+		}
 	}
 	return elements
 }
@@ -69,11 +85,7 @@ func encode(set *nftables.Set, keys []ruleset.Key, values ruleset.Elements) []nf
 // confirm reads back the elements that c touched.
 func (r *Reader) confirm(c elementChange) error {
 	touched := slices.Concat(c.remove, c.add)
-	read := func() (ruleset.Elements, error) { return r.lookUp(c.set.Name, touched) }
-	if c.set.Interval || len(touched) > maxLookups {
-		read = func() (ruleset.Elements, error) { return r.elements(c.set.Name) }
-	}
-	have, err := read()
+	have, err := r.someElements(c.set, touched)
 	if err != nil {
 		return err
 	}
@@ -81,6 +93,38 @@ func (r *Reader) confirm(c elementChange) error {
 		value, present := have[key]
 		if wanted, isWanted := c.set.Elements[key]; present != isWanted || value != wanted {
 			return fmt.Errorf("element %x of set %s does not read back as written", key, c.set.Name)
+		}
+	}
+	return nil
+}
+
+// someElements returns at least those of the keys that are in the set.
+func (r *Reader) someElements(set *ruleset.Set, keys []ruleset.Key) (ruleset.Elements, error) {
+	if set.Interval || len(keys) > maxLookups {
+		return r.elements(set.Name)
+	}
+	return r.lookUp(set.Name, keys)
+}
+
+// follow extends d to the dynamic sets whose elements go with the keys that it removes.
+func (r *Reader) follow(d *difference, want *ruleset.Table) error {
+	for _, follower := range want.Sets {
+		if follower.Follows == "" {
+			continue
+		}
+		var gone []ruleset.Key
+		for _, c := range d.elements {
+			if c.set.Name == follower.Follows {
+				gone = c.remove
+			}
+		}
+		present, err := r.someElements(follower, gone)
+		if err != nil {
+			return err
+		}
+		gone = slices.DeleteFunc(slices.Clone(gone), func(key ruleset.Key) bool { _, ok := present[key]; return !ok })
+		if len(gone) > 0 {
+			d.elements = append(d.elements, elementChange{set: follower, remove: gone})
 		}
 	}
 	return nil
@@ -111,9 +155,15 @@ func (r *Reader) lookUp(set string, keys []ruleset.Key) (ruleset.Elements, error
 func decodeInto(elements ruleset.Elements) func(nfnl.Attrs) {
 	return func(message nfnl.Attrs) {
 		for _, e := range message.Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).All() {
-			data := func(kind uint16) nfnl.Attrs { return e.Get(kind).Get(unix.NFTA_DATA_VALUE) }
-			key := ruleset.Key(data(unix.NFTA_SET_ELEM_KEY)) + ruleset.Key(data(nftables.NFTA_SET_ELEM_KEY_END))
-			elements[key] = ruleset.Value(data(unix.NFTA_SET_ELEM_DATA))
+			elements[keyOf(e)] = ruleset.Value(e.Get(unix.NFTA_SET_ELEM_DATA).Get(unix.NFTA_DATA_VALUE))
 		}
 	}
+}
+
+func keyOf(element nfnl.Attrs) ruleset.Key {
+	data := func(kind uint16) ruleset.Key { return ruleset.Key(element.Get(kind).Get(unix.NFTA_DATA_VALUE)) }
+	if element.Get(unix.NFTA_SET_ELEM_FLAGS).Uint()&unix.NFT_SET_ELEM_INTERVAL_END != 0 {
+		return data(unix.NFTA_SET_ELEM_KEY) + ruleset.IntervalEnd
+	}
+	return data(unix.NFTA_SET_ELEM_KEY) + data(nftables.NFTA_SET_ELEM_KEY_END)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gwagent/gwagent/dataplane/internal/nfnl"
 	"github.com/gwagent/gwagent/dataplane/ruleset"
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // Attributes and flags that x/sys lacks.
@@ -160,7 +161,7 @@ func shapeOf(s *ruleset.Set) setShape {
 	}
 	return setShape{
 		flags: flag(s.IsMap, unix.NFT_SET_MAP) | flag(s.Interval, unix.NFT_SET_INTERVAL) |
-			flag(s.Dynamic, unix.NFT_SET_EVAL) | flag(s.Concatenation, setFlagConcat),
+			flag(s.Dynamic, unix.NFT_SET_EVAL) | flag(s.HasTimeout, unix.NFT_SET_TIMEOUT) | flag(s.Concatenation, setFlagConcat),
 		keyType: uint64(s.KeyType.GetNFTMagic()),
 		keyLen:  uint64(s.KeyType.Bytes),
 		dataLen: uint64(s.DataType.Bytes),
@@ -169,7 +170,12 @@ func shapeOf(s *ruleset.Set) setShape {
 }
 
 // DropPolicy is a chain of another table that drops what its rules do not accept.
-type DropPolicy struct{ Table, Chain, Hook string }
+type DropPolicy struct{ Family, Table, Chain, Hook string }
+
+// Filters reports whether the chain sees packets of the given family.
+func (d DropPolicy) Filters(f spec.Family) bool {
+	return d.Family == "inet" || (d.Family == "ip6") == (f == spec.IPv6)
+}
 
 var (
 	ipFamilies = map[uint8]string{unix.NFPROTO_INET: "inet", unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6"}
@@ -185,7 +191,7 @@ func (r *Reader) foreignDropPolicies() (found []DropPolicy, err error) {
 		table, c := a.Get(attrTable).Text(), decodeChain(a)
 		ours := family == unix.NFPROTO_INET && table == ruleset.TableName
 		if name, isIP := ipFamilies[family]; isIP && c.drops && !ours {
-			found = append(found, DropPolicy{name + " " + table, a.Get(unix.NFTA_CHAIN_NAME).Text(), hookNames[c.hook.Point]})
+			found = append(found, DropPolicy{name, table, a.Get(unix.NFTA_CHAIN_NAME).Text(), hookNames[c.hook.Point]})
 		}
 	})
 	if err != nil {

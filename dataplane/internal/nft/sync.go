@@ -88,6 +88,9 @@ func (t *Table) Sync(policy *ruleset.Policy) (result Result, err error) {
 		// Even a commit that reports an error may have taken effect: only reading tells.
 		t.readAt = 0
 		result.Commits++
+		if err := t.reader.follow(d, want); err != nil {
+			return result, err
+		}
 		if failure = t.commit(d); failure == nil {
 			failure = t.confirm(d, want)
 		}
@@ -183,6 +186,12 @@ func (t *Table) commit(d *difference) (err error) {
 		return fmt.Errorf("change %s: %w", d, err)
 	}
 	return nil
+}
+
+// Exists reports whether the table is in the kernel.
+func (t *Table) Exists() (bool, error) {
+	l, err := t.reader.layout()
+	return err == nil && l.exists, err
 }
 
 // Remove deletes the table, if it is there.

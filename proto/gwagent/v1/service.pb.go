@@ -78,6 +78,67 @@ func (ChangeAction) EnumDescriptor() ([]byte, []int) {
 	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{0}
 }
 
+// Verdict is what becomes of a packet.
+type Verdict int32
+
+const (
+	// Never sent.
+	Verdict_VERDICT_UNSPECIFIED Verdict = 0
+	// It is forwarded.
+	Verdict_VERDICT_ALLOW Verdict = 1
+	// It is dropped without a word.
+	Verdict_VERDICT_DROP Verdict = 2
+	// It is dropped, and its sender is told.
+	Verdict_VERDICT_REJECT Verdict = 3
+	// It is for the gateway itself, which the agent does not filter.
+	Verdict_VERDICT_LOCAL Verdict = 4
+)
+
+// Enum value maps for Verdict.
+var (
+	Verdict_name = map[int32]string{
+		0: "VERDICT_UNSPECIFIED",
+		1: "VERDICT_ALLOW",
+		2: "VERDICT_DROP",
+		3: "VERDICT_REJECT",
+		4: "VERDICT_LOCAL",
+	}
+	Verdict_value = map[string]int32{
+		"VERDICT_UNSPECIFIED": 0,
+		"VERDICT_ALLOW":       1,
+		"VERDICT_DROP":        2,
+		"VERDICT_REJECT":      3,
+		"VERDICT_LOCAL":       4,
+	}
+)
+
+func (x Verdict) Enum() *Verdict {
+	p := new(Verdict)
+	*p = x
+	return p
+}
+
+func (x Verdict) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Verdict) Descriptor() protoreflect.EnumDescriptor {
+	return file_gwagent_v1_service_proto_enumTypes[1].Descriptor()
+}
+
+func (Verdict) Type() protoreflect.EnumType {
+	return &file_gwagent_v1_service_proto_enumTypes[1]
+}
+
+func (x Verdict) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Verdict.Descriptor instead.
+func (Verdict) EnumDescriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{1}
+}
+
 // ApplyRequest replaces the whole spec.
 type ApplyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -161,8 +222,8 @@ type ApplyResponse struct {
 	StoreId string `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	// What the write changed in meaning. Respelling and reordering are no change.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The status, cut down to the resources that changed or have failed. Absent
-	// with validate_only.
+	// The status, cut down to the resources that changed or have failed, and
+	// without the kernel's counters. Absent with validate_only.
 	Status        *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -318,7 +379,11 @@ type ResourceNames struct {
 	// Names of reservations.
 	Reservations []string `protobuf:"bytes,3,rep,name=reservations,proto3" json:"reservations,omitempty"`
 	// Names of forwards.
-	Forwards      []string `protobuf:"bytes,4,rep,name=forwards,proto3" json:"forwards,omitempty"`
+	Forwards []string `protobuf:"bytes,4,rep,name=forwards,proto3" json:"forwards,omitempty"`
+	// Names of static NATs.
+	StaticNats []string `protobuf:"bytes,5,rep,name=static_nats,json=staticNats,proto3" json:"static_nats,omitempty"`
+	// Names of firewall rules.
+	FirewallRules []string `protobuf:"bytes,6,rep,name=firewall_rules,json=firewallRules,proto3" json:"firewall_rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +439,20 @@ func (x *ResourceNames) GetForwards() []string {
 	return nil
 }
 
+func (x *ResourceNames) GetStaticNats() []string {
+	if x != nil {
+		return x.StaticNats
+	}
+	return nil
+}
+
+func (x *ResourceNames) GetFirewallRules() []string {
+	if x != nil {
+		return x.FirewallRules
+	}
+	return nil
+}
+
 // UpdateResponse is the outcome of Update.
 type UpdateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -383,8 +462,8 @@ type UpdateResponse struct {
 	StoreId string `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	// What the write changed in meaning. Respelling and reordering are no change.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The status, cut down to the resources that changed or have failed. Absent
-	// with validate_only.
+	// The status, cut down to the resources that changed or have failed, and
+	// without the kernel's counters. Absent with validate_only.
 	Status        *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1025,6 +1104,234 @@ func (x *ListLeasesResponse) GetNextPageToken() string {
 	return ""
 }
 
+// ExplainRequest describes the first packet of a flow, as its sender addresses it.
+type ExplainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "tcp", "udp", "icmp" or a number. Required.
+	Protocol string `protobuf:"bytes,1,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// The source: "ip" or "ip:port". Required.
+	From string `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// The destination: "ip:port" for TCP and UDP, else "ip". Required.
+	To string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	// The ICMP type. Default: an echo request.
+	IcmpType *uint32 `protobuf:"varint,4,opt,name=icmp_type,json=icmpType,proto3,oneof" json:"icmp_type,omitempty"`
+	// The ICMP code.
+	IcmpCode uint32 `protobuf:"varint,5,opt,name=icmp_code,json=icmpCode,proto3" json:"icmp_code,omitempty"`
+	// The link that the packet arrives on. Default: the one that leads to its source.
+	Interface     string `protobuf:"bytes,6,opt,name=interface,proto3" json:"interface,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ExplainRequest) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetIcmpType() uint32 {
+	if x != nil && x.IcmpType != nil {
+		return *x.IcmpType
+	}
+	return 0
+}
+
+func (x *ExplainRequest) GetIcmpCode() uint32 {
+	if x != nil {
+		return x.IcmpCode
+	}
+	return 0
+}
+
+func (x *ExplainRequest) GetInterface() string {
+	if x != nil {
+		return x.Interface
+	}
+	return ""
+}
+
+// ExplainResponse is what the rules in force do to the packet.
+type ExplainResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The verdict.
+	Verdict Verdict `protobuf:"varint,1,opt,name=verdict,proto3,enum=gwagent.v1.Verdict" json:"verdict,omitempty"`
+	// What decides, such as "firewall_rules[no-smtp]", "forwards[db-ssh]" or
+	// "firewall.default_ingress". Empty if it is nothing that a spec sets.
+	Resource string `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
+	// For a denial, its cause, as counted in the status.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The verdict, for people.
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// "ingress", "egress" or "internal": which rules apply. Empty if none do.
+	Direction string `protobuf:"bytes,5,opt,name=direction,proto3" json:"direction,omitempty"`
+	// The link that the packet arrives on.
+	InInterface string `protobuf:"bytes,6,opt,name=in_interface,json=inInterface,proto3" json:"in_interface,omitempty"`
+	// The link that it leaves by, if it is let through.
+	OutInterface string `protobuf:"bytes,7,opt,name=out_interface,json=outInterface,proto3" json:"out_interface,omitempty"`
+	// The source address after translation. Empty if it is not translated.
+	TranslatedSource string `protobuf:"bytes,8,opt,name=translated_source,json=translatedSource,proto3" json:"translated_source,omitempty"`
+	// The destination after translation, written as "to" is. Empty if it is not translated.
+	TranslatedDestination string `protobuf:"bytes,9,opt,name=translated_destination,json=translatedDestination,proto3" json:"translated_destination,omitempty"`
+	// The forward or static NAT that takes the packet or gives it its source.
+	TranslatedBy string `protobuf:"bytes,10,opt,name=translated_by,json=translatedBy,proto3" json:"translated_by,omitempty"`
+	// What else would stop the packet.
+	Obstacles     []*Warning `protobuf:"bytes,11,rep,name=obstacles,proto3" json:"obstacles,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainResponse) Reset() {
+	*x = ExplainResponse{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainResponse) ProtoMessage() {}
+
+func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
+func (*ExplainResponse) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ExplainResponse) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *ExplainResponse) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetDirection() string {
+	if x != nil {
+		return x.Direction
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetInInterface() string {
+	if x != nil {
+		return x.InInterface
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetOutInterface() string {
+	if x != nil {
+		return x.OutInterface
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetTranslatedSource() string {
+	if x != nil {
+		return x.TranslatedSource
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetTranslatedDestination() string {
+	if x != nil {
+		return x.TranslatedDestination
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetTranslatedBy() string {
+	if x != nil {
+		return x.TranslatedBy
+	}
+	return ""
+}
+
+func (x *ExplainResponse) GetObstacles() []*Warning {
+	if x != nil {
+		return x.Obstacles
+	}
+	return nil
+}
+
 var File_gwagent_v1_service_proto protoreflect.FileDescriptor
 
 const file_gwagent_v1_service_proto_rawDesc = "" +
@@ -1050,11 +1357,14 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\rvalidate_only\x18\x03 \x01(\bR\fvalidateOnly\x124\n" +
 	"\x13expected_generation\x18\x04 \x01(\x04H\x00R\x12expectedGeneration\x88\x01\x01\x12\x19\n" +
 	"\bstore_id\x18\x05 \x01(\tR\astoreIdB\x16\n" +
-	"\x14_expected_generation\"k\n" +
+	"\x14_expected_generation\"\xb3\x01\n" +
 	"\rResourceNames\x12\x1a\n" +
 	"\bnetworks\x18\x02 \x03(\tR\bnetworks\x12\"\n" +
 	"\freservations\x18\x03 \x03(\tR\freservations\x12\x1a\n" +
-	"\bforwards\x18\x04 \x03(\tR\bforwards\"\xa5\x01\n" +
+	"\bforwards\x18\x04 \x03(\tR\bforwards\x12\x1f\n" +
+	"\vstatic_nats\x18\x05 \x03(\tR\n" +
+	"staticNats\x12%\n" +
+	"\x0efirewall_rules\x18\x06 \x03(\tR\rfirewallRules\"\xa5\x01\n" +
 	"\x0eUpdateResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1102,12 +1412,40 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"movingOnly\"g\n" +
 	"\x12ListLeasesResponse\x12)\n" +
 	"\x06leases\x18\x01 \x03(\v2\x11.gwagent.v1.LeaseR\x06leases\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*{\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xbb\x01\n" +
+	"\x0eExplainRequest\x12\x1a\n" +
+	"\bprotocol\x18\x01 \x01(\tR\bprotocol\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\x12 \n" +
+	"\ticmp_type\x18\x04 \x01(\rH\x00R\bicmpType\x88\x01\x01\x12\x1b\n" +
+	"\ticmp_code\x18\x05 \x01(\rR\bicmpCode\x12\x1c\n" +
+	"\tinterface\x18\x06 \x01(\tR\tinterfaceB\f\n" +
+	"\n" +
+	"_icmp_type\"\xb0\x03\n" +
+	"\x0fExplainResponse\x12-\n" +
+	"\averdict\x18\x01 \x01(\x0e2\x13.gwagent.v1.VerdictR\averdict\x12\x1a\n" +
+	"\bresource\x18\x02 \x01(\tR\bresource\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1c\n" +
+	"\tdirection\x18\x05 \x01(\tR\tdirection\x12!\n" +
+	"\fin_interface\x18\x06 \x01(\tR\vinInterface\x12#\n" +
+	"\rout_interface\x18\a \x01(\tR\foutInterface\x12+\n" +
+	"\x11translated_source\x18\b \x01(\tR\x10translatedSource\x125\n" +
+	"\x16translated_destination\x18\t \x01(\tR\x15translatedDestination\x12#\n" +
+	"\rtranslated_by\x18\n" +
+	" \x01(\tR\ftranslatedBy\x121\n" +
+	"\tobstacles\x18\v \x03(\v2\x13.gwagent.v1.WarningR\tobstacles*{\n" +
 	"\fChangeAction\x12\x1d\n" +
 	"\x19CHANGE_ACTION_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CHANGE_ACTION_CREATE\x10\x01\x12\x18\n" +
 	"\x14CHANGE_ACTION_UPDATE\x10\x02\x12\x18\n" +
-	"\x14CHANGE_ACTION_DELETE\x10\x032\xa4\x03\n" +
+	"\x14CHANGE_ACTION_DELETE\x10\x03*n\n" +
+	"\aVerdict\x12\x17\n" +
+	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rVERDICT_ALLOW\x10\x01\x12\x10\n" +
+	"\fVERDICT_DROP\x10\x02\x12\x12\n" +
+	"\x0eVERDICT_REJECT\x10\x03\x12\x11\n" +
+	"\rVERDICT_LOCAL\x10\x042\xe8\x03\n" +
 	"\x0eGatewayService\x12<\n" +
 	"\x05Apply\x12\x18.gwagent.v1.ApplyRequest\x1a\x19.gwagent.v1.ApplyResponse\x12?\n" +
 	"\x06Update\x12\x19.gwagent.v1.UpdateRequest\x1a\x1a.gwagent.v1.UpdateResponse\x12B\n" +
@@ -1115,7 +1453,8 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\tGetStatus\x12\x1c.gwagent.v1.GetStatusRequest\x1a\x12.gwagent.v1.Status\x12C\n" +
 	"\vWatchStatus\x12\x1e.gwagent.v1.WatchStatusRequest\x1a\x12.gwagent.v1.Status0\x01\x12K\n" +
 	"\n" +
-	"ListLeases\x12\x1d.gwagent.v1.ListLeasesRequest\x1a\x1e.gwagent.v1.ListLeasesResponseB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
+	"ListLeases\x12\x1d.gwagent.v1.ListLeasesRequest\x1a\x1e.gwagent.v1.ListLeasesResponse\x12B\n" +
+	"\aExplain\x12\x1a.gwagent.v1.ExplainRequest\x1a\x1b.gwagent.v1.ExplainResponseB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
 
 var (
 	file_gwagent_v1_service_proto_rawDescOnce sync.Once
@@ -1129,59 +1468,67 @@ func file_gwagent_v1_service_proto_rawDescGZIP() []byte {
 	return file_gwagent_v1_service_proto_rawDescData
 }
 
-var file_gwagent_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_gwagent_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_gwagent_v1_service_proto_goTypes = []any{
 	(ChangeAction)(0),          // 0: gwagent.v1.ChangeAction
-	(*ApplyRequest)(nil),       // 1: gwagent.v1.ApplyRequest
-	(*ApplyResponse)(nil),      // 2: gwagent.v1.ApplyResponse
-	(*UpdateRequest)(nil),      // 3: gwagent.v1.UpdateRequest
-	(*ResourceNames)(nil),      // 4: gwagent.v1.ResourceNames
-	(*UpdateResponse)(nil),     // 5: gwagent.v1.UpdateResponse
-	(*Change)(nil),             // 6: gwagent.v1.Change
-	(*FieldChange)(nil),        // 7: gwagent.v1.FieldChange
-	(*Violations)(nil),         // 8: gwagent.v1.Violations
-	(*Violation)(nil),          // 9: gwagent.v1.Violation
-	(*GetSpecRequest)(nil),     // 10: gwagent.v1.GetSpecRequest
-	(*GetSpecResponse)(nil),    // 11: gwagent.v1.GetSpecResponse
-	(*GetStatusRequest)(nil),   // 12: gwagent.v1.GetStatusRequest
-	(*WatchStatusRequest)(nil), // 13: gwagent.v1.WatchStatusRequest
-	(*ListLeasesRequest)(nil),  // 14: gwagent.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil), // 15: gwagent.v1.ListLeasesResponse
-	(*Spec)(nil),               // 16: gwagent.v1.Spec
-	(*Status)(nil),             // 17: gwagent.v1.Status
-	(*Lease)(nil),              // 18: gwagent.v1.Lease
+	(Verdict)(0),               // 1: gwagent.v1.Verdict
+	(*ApplyRequest)(nil),       // 2: gwagent.v1.ApplyRequest
+	(*ApplyResponse)(nil),      // 3: gwagent.v1.ApplyResponse
+	(*UpdateRequest)(nil),      // 4: gwagent.v1.UpdateRequest
+	(*ResourceNames)(nil),      // 5: gwagent.v1.ResourceNames
+	(*UpdateResponse)(nil),     // 6: gwagent.v1.UpdateResponse
+	(*Change)(nil),             // 7: gwagent.v1.Change
+	(*FieldChange)(nil),        // 8: gwagent.v1.FieldChange
+	(*Violations)(nil),         // 9: gwagent.v1.Violations
+	(*Violation)(nil),          // 10: gwagent.v1.Violation
+	(*GetSpecRequest)(nil),     // 11: gwagent.v1.GetSpecRequest
+	(*GetSpecResponse)(nil),    // 12: gwagent.v1.GetSpecResponse
+	(*GetStatusRequest)(nil),   // 13: gwagent.v1.GetStatusRequest
+	(*WatchStatusRequest)(nil), // 14: gwagent.v1.WatchStatusRequest
+	(*ListLeasesRequest)(nil),  // 15: gwagent.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil), // 16: gwagent.v1.ListLeasesResponse
+	(*ExplainRequest)(nil),     // 17: gwagent.v1.ExplainRequest
+	(*ExplainResponse)(nil),    // 18: gwagent.v1.ExplainResponse
+	(*Spec)(nil),               // 19: gwagent.v1.Spec
+	(*Status)(nil),             // 20: gwagent.v1.Status
+	(*Lease)(nil),              // 21: gwagent.v1.Lease
+	(*Warning)(nil),            // 22: gwagent.v1.Warning
 }
 var file_gwagent_v1_service_proto_depIdxs = []int32{
-	16, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
-	6,  // 1: gwagent.v1.ApplyResponse.changes:type_name -> gwagent.v1.Change
-	17, // 2: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
-	16, // 3: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
-	4,  // 4: gwagent.v1.UpdateRequest.delete:type_name -> gwagent.v1.ResourceNames
-	6,  // 5: gwagent.v1.UpdateResponse.changes:type_name -> gwagent.v1.Change
-	17, // 6: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
+	19, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
+	7,  // 1: gwagent.v1.ApplyResponse.changes:type_name -> gwagent.v1.Change
+	20, // 2: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
+	19, // 3: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
+	5,  // 4: gwagent.v1.UpdateRequest.delete:type_name -> gwagent.v1.ResourceNames
+	7,  // 5: gwagent.v1.UpdateResponse.changes:type_name -> gwagent.v1.Change
+	20, // 6: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
 	0,  // 7: gwagent.v1.Change.action:type_name -> gwagent.v1.ChangeAction
-	7,  // 8: gwagent.v1.Change.fields:type_name -> gwagent.v1.FieldChange
-	9,  // 9: gwagent.v1.Violations.violations:type_name -> gwagent.v1.Violation
-	16, // 10: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
-	18, // 11: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
-	1,  // 12: gwagent.v1.GatewayService.Apply:input_type -> gwagent.v1.ApplyRequest
-	3,  // 13: gwagent.v1.GatewayService.Update:input_type -> gwagent.v1.UpdateRequest
-	10, // 14: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
-	12, // 15: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
-	13, // 16: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
-	14, // 17: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
-	2,  // 18: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
-	5,  // 19: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
-	11, // 20: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
-	17, // 21: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
-	17, // 22: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
-	15, // 23: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
-	18, // [18:24] is the sub-list for method output_type
-	12, // [12:18] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 8: gwagent.v1.Change.fields:type_name -> gwagent.v1.FieldChange
+	10, // 9: gwagent.v1.Violations.violations:type_name -> gwagent.v1.Violation
+	19, // 10: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
+	21, // 11: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
+	1,  // 12: gwagent.v1.ExplainResponse.verdict:type_name -> gwagent.v1.Verdict
+	22, // 13: gwagent.v1.ExplainResponse.obstacles:type_name -> gwagent.v1.Warning
+	2,  // 14: gwagent.v1.GatewayService.Apply:input_type -> gwagent.v1.ApplyRequest
+	4,  // 15: gwagent.v1.GatewayService.Update:input_type -> gwagent.v1.UpdateRequest
+	11, // 16: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
+	13, // 17: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
+	14, // 18: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
+	15, // 19: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
+	17, // 20: gwagent.v1.GatewayService.Explain:input_type -> gwagent.v1.ExplainRequest
+	3,  // 21: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
+	6,  // 22: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
+	12, // 23: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
+	20, // 24: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
+	20, // 25: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
+	16, // 26: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
+	18, // 27: gwagent.v1.GatewayService.Explain:output_type -> gwagent.v1.ExplainResponse
+	21, // [21:28] is the sub-list for method output_type
+	14, // [14:21] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_service_proto_init() }
@@ -1193,13 +1540,14 @@ func file_gwagent_v1_service_proto_init() {
 	file_gwagent_v1_status_proto_init()
 	file_gwagent_v1_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_gwagent_v1_service_proto_msgTypes[2].OneofWrappers = []any{}
+	file_gwagent_v1_service_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_service_proto_rawDesc), len(file_gwagent_v1_service_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   15,
+			NumEnums:      2,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	GatewayService_GetStatus_FullMethodName   = "/gwagent.v1.GatewayService/GetStatus"
 	GatewayService_WatchStatus_FullMethodName = "/gwagent.v1.GatewayService/WatchStatus"
 	GatewayService_ListLeases_FullMethodName  = "/gwagent.v1.GatewayService/ListLeases"
+	GatewayService_Explain_FullMethodName     = "/gwagent.v1.GatewayService/Explain"
 )
 
 // GatewayServiceClient is the client API for GatewayService service.
@@ -59,6 +60,8 @@ type GatewayServiceClient interface {
 	WatchStatus(ctx context.Context, in *WatchStatusRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[Status], error)
 	// ListLeases returns leases in address order, a page at a time.
 	ListLeases(ctx context.Context, in *ListLeasesRequest, opts ...grpc.CallOption) (*ListLeasesResponse, error)
+	// Explain says what would happen to the first packet of a flow, and which resource decides.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 }
 
 type gatewayServiceClient struct {
@@ -138,6 +141,16 @@ func (c *gatewayServiceClient) ListLeases(ctx context.Context, in *ListLeasesReq
 	return out, nil
 }
 
+func (c *gatewayServiceClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainResponse)
+	err := c.cc.Invoke(ctx, GatewayService_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // GatewayServiceServer is the server API for GatewayService service.
 // All implementations must embed UnimplementedGatewayServiceServer
 // for forward compatibility.
@@ -170,6 +183,8 @@ type GatewayServiceServer interface {
 	WatchStatus(*WatchStatusRequest, grpc.ServerStreamingServer[Status]) error
 	// ListLeases returns leases in address order, a page at a time.
 	ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error)
+	// Explain says what would happen to the first packet of a flow, and which resource decides.
+	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	mustEmbedUnimplementedGatewayServiceServer()
 }
 
@@ -197,6 +212,9 @@ func (UnimplementedGatewayServiceServer) WatchStatus(*WatchStatusRequest, grpc.S
 }
 func (UnimplementedGatewayServiceServer) ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListLeases not implemented")
+}
+func (UnimplementedGatewayServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
 }
 func (UnimplementedGatewayServiceServer) mustEmbedUnimplementedGatewayServiceServer() {}
 func (UnimplementedGatewayServiceServer) testEmbeddedByValue()                        {}
@@ -320,6 +338,24 @@ func _GatewayService_ListLeases_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GatewayService_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // GatewayService_ServiceDesc is the grpc.ServiceDesc for GatewayService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -346,6 +382,10 @@ var GatewayService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListLeases",
 			Handler:    _GatewayService_ListLeases_Handler,
+		},
+		{
+			MethodName: "Explain",
+			Handler:    _GatewayService_Explain_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -37,8 +37,16 @@ type Spec struct {
 	Reservations []*Reservation `protobuf:"bytes,3,rep,name=reservations,proto3" json:"reservations,omitempty"`
 	// Port forwards: at most 131,072 protocol-port pairs in all.
 	Forwards []*Forward `protobuf:"bytes,4,rep,name=forwards,proto3" json:"forwards,omitempty"`
+	// One-to-one translations.
+	StaticNats []*StaticNat `protobuf:"bytes,5,rep,name=static_nats,json=staticNats,proto3" json:"static_nats,omitempty"`
+	// Firewall rules: at most 1,000. Their order in the list never matters.
+	FirewallRules []*FirewallRule `protobuf:"bytes,6,rep,name=firewall_rules,json=firewallRules,proto3" json:"firewall_rules,omitempty"`
+	// What happens to a flow that no rule matches.
+	Firewall *Firewall `protobuf:"bytes,7,opt,name=firewall,proto3" json:"firewall,omitempty"`
 	// Where the gateway's DNS server sends the queries that it cannot answer.
-	Dns           *Dns `protobuf:"bytes,8,opt,name=dns,proto3" json:"dns,omitempty"`
+	Dns *Dns `protobuf:"bytes,8,opt,name=dns,proto3" json:"dns,omitempty"`
+	// Settings of all translations.
+	Nat           *Nat `protobuf:"bytes,9,opt,name=nat,proto3" json:"nat,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -101,9 +109,37 @@ func (x *Spec) GetForwards() []*Forward {
 	return nil
 }
 
+func (x *Spec) GetStaticNats() []*StaticNat {
+	if x != nil {
+		return x.StaticNats
+	}
+	return nil
+}
+
+func (x *Spec) GetFirewallRules() []*FirewallRule {
+	if x != nil {
+		return x.FirewallRules
+	}
+	return nil
+}
+
+func (x *Spec) GetFirewall() *Firewall {
+	if x != nil {
+		return x.Firewall
+	}
+	return nil
+}
+
 func (x *Spec) GetDns() *Dns {
 	if x != nil {
 		return x.Dns
+	}
+	return nil
+}
+
+func (x *Spec) GetNat() *Nat {
+	if x != nil {
+		return x.Nat
 	}
 	return nil
 }
@@ -189,6 +225,8 @@ type Network struct {
 	Address string `protobuf:"bytes,5,opt,name=address,proto3" json:"address,omitempty"`
 	// Whether hosts may go out over IPv4. Forwards work either way. Default: true.
 	Masquerade *bool `protobuf:"varint,6,opt,name=masquerade,proto3,oneof" json:"masquerade,omitempty"`
+	// How hosts go out.
+	Nat *NetworkNat `protobuf:"bytes,7,opt,name=nat,proto3" json:"nat,omitempty"`
 	// Hosts resolve as NAME.DOMAIN. Default: "priv".
 	Domain string `protobuf:"bytes,8,opt,name=domain,proto3" json:"domain,omitempty"`
 	// How hosts get their addresses.
@@ -269,6 +307,13 @@ func (x *Network) GetMasquerade() bool {
 	return false
 }
 
+func (x *Network) GetNat() *NetworkNat {
+	if x != nil {
+		return x.Nat
+	}
+	return nil
+}
+
 func (x *Network) GetDomain() string {
 	if x != nil {
 		return x.Domain
@@ -281,6 +326,79 @@ func (x *Network) GetDhcp() *Dhcp {
 		return x.Dhcp
 	}
 	return nil
+}
+
+// NetworkNat is how one network's hosts go out over IPv4.
+type NetworkNat struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The public addresses to leave from. Each host sticks to one. Default: the primary.
+	Addresses []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// Public addresses that keep their live flows and get no new ones.
+	Draining []string `protobuf:"bytes,2,rep,name=draining,proto3" json:"draining,omitempty"`
+	// The CIDRs, addresses or "low-high" ranges of the subnet that may go out. Default: all of it.
+	Sources []string `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
+	// A host's new outbound flows beyond this many are dropped. Default: no limit.
+	MaxConnectionsPerHost uint32 `protobuf:"varint,4,opt,name=max_connections_per_host,json=maxConnectionsPerHost,proto3" json:"max_connections_per_host,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *NetworkNat) Reset() {
+	*x = NetworkNat{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetworkNat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetworkNat) ProtoMessage() {}
+
+func (x *NetworkNat) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetworkNat.ProtoReflect.Descriptor instead.
+func (*NetworkNat) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *NetworkNat) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
+func (x *NetworkNat) GetDraining() []string {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
+}
+
+func (x *NetworkNat) GetSources() []string {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+func (x *NetworkNat) GetMaxConnectionsPerHost() uint32 {
+	if x != nil {
+		return x.MaxConnectionsPerHost
+	}
+	return 0
 }
 
 // Dhcp is one network's DHCP service. A duration is written "90s", "15m",
@@ -324,7 +442,7 @@ type Dhcp struct {
 
 func (x *Dhcp) Reset() {
 	*x = Dhcp{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +454,7 @@ func (x *Dhcp) String() string {
 func (*Dhcp) ProtoMessage() {}
 
 func (x *Dhcp) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +467,7 @@ func (x *Dhcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dhcp.ProtoReflect.Descriptor instead.
 func (*Dhcp) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Dhcp) GetEnabled() bool {
@@ -463,7 +581,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +593,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +606,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Route) GetDestination() string {
@@ -523,7 +641,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -535,7 +653,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -548,7 +666,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Reservation) GetName() string {
@@ -609,7 +727,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +739,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +752,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Forward) GetName() string {
@@ -700,6 +818,394 @@ func (x *Forward) GetShadowLocal() bool {
 	return false
 }
 
+// StaticNat gives a private host a public IPv4 address of its own. The host
+// leaves from it. Inbound is closed until a firewall rule allows it.
+type StaticNat struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The static NAT's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The public address. Required, and not the primary. A forward on it takes its own ports.
+	PublicIp string `protobuf:"bytes,2,opt,name=public_ip,json=publicIp,proto3" json:"public_ip,omitempty"`
+	// The host by reservation name, followed as it moves. Give this or private_ip.
+	Reservation string `protobuf:"bytes,3,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// The host by address. Give this or reservation.
+	PrivateIp     string `protobuf:"bytes,4,opt,name=private_ip,json=privateIp,proto3" json:"private_ip,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StaticNat) Reset() {
+	*x = StaticNat{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StaticNat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StaticNat) ProtoMessage() {}
+
+func (x *StaticNat) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StaticNat.ProtoReflect.Descriptor instead.
+func (*StaticNat) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *StaticNat) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StaticNat) GetPublicIp() string {
+	if x != nil {
+		return x.PublicIp
+	}
+	return ""
+}
+
+func (x *StaticNat) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
+}
+
+func (x *StaticNat) GetPrivateIp() string {
+	if x != nil {
+		return x.PrivateIp
+	}
+	return ""
+}
+
+// FirewallRule judges new flows, as their sender addressed them: an ingress
+// rule names the public address and port.
+type FirewallRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The rule's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// "ingress" (from the uplink, and hairpin), "egress" (to the uplink) or
+	// "internal" (between a network and any other link). Required.
+	Direction string `protobuf:"bytes,2,opt,name=direction,proto3" json:"direction,omitempty"`
+	// "allow", "drop" or "reject". Default: "allow".
+	Action string `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	// The lowest comes first, and the first match decides. On a tie: drop, then
+	// reject, then allow. Default: 1000.
+	Priority *uint32 `protobuf:"varint,4,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	// "tcp", "udp", "both", "icmp" (of either family), "all" or a number. Default: "all".
+	Protocol string `protobuf:"bytes,5,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// CIDRs or addresses of either family. Default: any.
+	Sources []string `protobuf:"bytes,6,rep,name=sources,proto3" json:"sources,omitempty"`
+	// CIDRs or addresses of either family. Default: any, except that an ingress
+	// allow without destinations opens forwards only.
+	Destinations []string `protobuf:"bytes,7,rep,name=destinations,proto3" json:"destinations,omitempty"`
+	// Destination ports and ranges. They need "tcp", "udp" or "both". Default: any.
+	Ports []string `protobuf:"bytes,8,rep,name=ports,proto3" json:"ports,omitempty"`
+	// The ICMP type. It needs "icmp". Default: any.
+	IcmpType *uint32 `protobuf:"varint,9,opt,name=icmp_type,json=icmpType,proto3,oneof" json:"icmp_type,omitempty"`
+	// The ICMP code. It needs "icmp". Default: any.
+	IcmpCode      *uint32 `protobuf:"varint,10,opt,name=icmp_code,json=icmpCode,proto3,oneof" json:"icmp_code,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FirewallRule) Reset() {
+	*x = FirewallRule{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FirewallRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FirewallRule) ProtoMessage() {}
+
+func (x *FirewallRule) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FirewallRule.ProtoReflect.Descriptor instead.
+func (*FirewallRule) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *FirewallRule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FirewallRule) GetDirection() string {
+	if x != nil {
+		return x.Direction
+	}
+	return ""
+}
+
+func (x *FirewallRule) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *FirewallRule) GetPriority() uint32 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
+}
+
+func (x *FirewallRule) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *FirewallRule) GetSources() []string {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+func (x *FirewallRule) GetDestinations() []string {
+	if x != nil {
+		return x.Destinations
+	}
+	return nil
+}
+
+func (x *FirewallRule) GetPorts() []string {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *FirewallRule) GetIcmpType() uint32 {
+	if x != nil && x.IcmpType != nil {
+		return *x.IcmpType
+	}
+	return 0
+}
+
+func (x *FirewallRule) GetIcmpCode() uint32 {
+	if x != nil && x.IcmpCode != nil {
+		return *x.IcmpCode
+	}
+	return 0
+}
+
+// Firewall says what happens to a flow that no rule matches.
+type Firewall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For ingress to a forward: "allow" or "drop". Default: "allow". Other ingress is dropped.
+	DefaultIngress string `protobuf:"bytes,1,opt,name=default_ingress,json=defaultIngress,proto3" json:"default_ingress,omitempty"`
+	// For egress: "allow" or "drop". Default: "allow".
+	DefaultEgress string `protobuf:"bytes,2,opt,name=default_egress,json=defaultEgress,proto3" json:"default_egress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Firewall) Reset() {
+	*x = Firewall{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Firewall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Firewall) ProtoMessage() {}
+
+func (x *Firewall) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Firewall.ProtoReflect.Descriptor instead.
+func (*Firewall) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Firewall) GetDefaultIngress() string {
+	if x != nil {
+		return x.DefaultIngress
+	}
+	return ""
+}
+
+func (x *Firewall) GetDefaultEgress() string {
+	if x != nil {
+		return x.DefaultEgress
+	}
+	return ""
+}
+
+// Nat holds the settings of all translations.
+type Nat struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long an idle flow is remembered.
+	Timeouts      *NatTimeouts `protobuf:"bytes,1,opt,name=timeouts,proto3" json:"timeouts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Nat) Reset() {
+	*x = Nat{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Nat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Nat) ProtoMessage() {}
+
+func (x *Nat) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Nat.ProtoReflect.Descriptor instead.
+func (*Nat) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Nat) GetTimeouts() *NatTimeouts {
+	if x != nil {
+		return x.Timeouts
+	}
+	return nil
+}
+
+// NatTimeouts apply to every flow on the gateway. Each defaults to the kernel's.
+type NatTimeouts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A UDP flow, answered or not.
+	Udp string `protobuf:"bytes,1,opt,name=udp,proto3" json:"udp,omitempty"`
+	// An ICMP query, of either family.
+	Icmp string `protobuf:"bytes,2,opt,name=icmp,proto3" json:"icmp,omitempty"`
+	// An open TCP connection.
+	TcpEstablished string `protobuf:"bytes,3,opt,name=tcp_established,json=tcpEstablished,proto3" json:"tcp_established,omitempty"`
+	// A TCP connection that is opening or closing.
+	TcpTransitory string `protobuf:"bytes,4,opt,name=tcp_transitory,json=tcpTransitory,proto3" json:"tcp_transitory,omitempty"`
+	// A closed TCP connection.
+	TcpTimeWait   string `protobuf:"bytes,5,opt,name=tcp_time_wait,json=tcpTimeWait,proto3" json:"tcp_time_wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NatTimeouts) Reset() {
+	*x = NatTimeouts{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NatTimeouts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NatTimeouts) ProtoMessage() {}
+
+func (x *NatTimeouts) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NatTimeouts.ProtoReflect.Descriptor instead.
+func (*NatTimeouts) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *NatTimeouts) GetUdp() string {
+	if x != nil {
+		return x.Udp
+	}
+	return ""
+}
+
+func (x *NatTimeouts) GetIcmp() string {
+	if x != nil {
+		return x.Icmp
+	}
+	return ""
+}
+
+func (x *NatTimeouts) GetTcpEstablished() string {
+	if x != nil {
+		return x.TcpEstablished
+	}
+	return ""
+}
+
+func (x *NatTimeouts) GetTcpTransitory() string {
+	if x != nil {
+		return x.TcpTransitory
+	}
+	return ""
+}
+
+func (x *NatTimeouts) GetTcpTimeWait() string {
+	if x != nil {
+		return x.TcpTimeWait
+	}
+	return ""
+}
+
 // Dns configures the gateway's DNS server.
 type Dns struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -711,7 +1217,7 @@ type Dns struct {
 
 func (x *Dns) Reset() {
 	*x = Dns{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +1229,7 @@ func (x *Dns) String() string {
 func (*Dns) ProtoMessage() {}
 
 func (x *Dns) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +1242,7 @@ func (x *Dns) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dns.ProtoReflect.Descriptor instead.
 func (*Dns) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Dns) GetUpstreams() []string {
@@ -751,17 +1257,22 @@ var File_gwagent_v1_spec_proto protoreflect.FileDescriptor
 const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"\x15gwagent/v1/spec.proto\x12\n" +
-	"gwagent.v1\"\xf4\x01\n" +
+	"gwagent.v1\"\xc2\x03\n" +
 	"\x04Spec\x12*\n" +
 	"\x06uplink\x18\x01 \x01(\v2\x12.gwagent.v1.UplinkR\x06uplink\x12/\n" +
 	"\bnetworks\x18\x02 \x03(\v2\x13.gwagent.v1.NetworkR\bnetworks\x12;\n" +
 	"\freservations\x18\x03 \x03(\v2\x17.gwagent.v1.ReservationR\freservations\x12/\n" +
-	"\bforwards\x18\x04 \x03(\v2\x13.gwagent.v1.ForwardR\bforwards\x12!\n" +
-	"\x03dns\x18\b \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\"V\n" +
+	"\bforwards\x18\x04 \x03(\v2\x13.gwagent.v1.ForwardR\bforwards\x126\n" +
+	"\vstatic_nats\x18\x05 \x03(\v2\x15.gwagent.v1.StaticNatR\n" +
+	"staticNats\x12?\n" +
+	"\x0efirewall_rules\x18\x06 \x03(\v2\x18.gwagent.v1.FirewallRuleR\rfirewallRules\x120\n" +
+	"\bfirewall\x18\a \x01(\v2\x14.gwagent.v1.FirewallR\bfirewall\x12!\n" +
+	"\x03dns\x18\b \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\x12!\n" +
+	"\x03nat\x18\t \x01(\v2\x0f.gwagent.v1.NatR\x03nat\"V\n" +
 	"\x06Uplink\x12\x1c\n" +
 	"\tinterface\x18\x01 \x01(\tR\tinterface\x12\x10\n" +
 	"\x03mac\x18\x02 \x01(\tR\x03mac\x12\x1c\n" +
-	"\taddresses\x18\x03 \x03(\tR\taddresses\"\xf1\x01\n" +
+	"\taddresses\x18\x03 \x03(\tR\taddresses\"\x9b\x02\n" +
 	"\aNetwork\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tinterface\x18\x02 \x01(\tR\tinterface\x12\x10\n" +
@@ -770,10 +1281,17 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\aaddress\x18\x05 \x01(\tR\aaddress\x12#\n" +
 	"\n" +
 	"masquerade\x18\x06 \x01(\bH\x00R\n" +
-	"masquerade\x88\x01\x01\x12\x16\n" +
+	"masquerade\x88\x01\x01\x12(\n" +
+	"\x03nat\x18\a \x01(\v2\x16.gwagent.v1.NetworkNatR\x03nat\x12\x16\n" +
 	"\x06domain\x18\b \x01(\tR\x06domain\x12$\n" +
 	"\x04dhcp\x18\t \x01(\v2\x10.gwagent.v1.DhcpR\x04dhcpB\r\n" +
-	"\v_masquerade\"\x89\x04\n" +
+	"\v_masquerade\"\x99\x01\n" +
+	"\n" +
+	"NetworkNat\x12\x1c\n" +
+	"\taddresses\x18\x01 \x03(\tR\taddresses\x12\x1a\n" +
+	"\bdraining\x18\x02 \x03(\tR\bdraining\x12\x18\n" +
+	"\asources\x18\x03 \x03(\tR\asources\x127\n" +
+	"\x18max_connections_per_host\x18\x04 \x01(\rR\x15maxConnectionsPerHost\"\x89\x04\n" +
 	"\x04Dhcp\x12\x1d\n" +
 	"\aenabled\x18\x01 \x01(\bH\x00R\aenabled\x88\x01\x01\x12\x1d\n" +
 	"\adynamic\x18\x02 \x01(\bH\x01R\adynamic\x88\x01\x01\x12\x12\n" +
@@ -822,7 +1340,41 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"private_ip\x18\x06 \x01(\tR\tprivateIp\x12!\n" +
 	"\fprivate_port\x18\a \x01(\tR\vprivatePort\x12\x18\n" +
 	"\asources\x18\b \x03(\tR\asources\x12!\n" +
-	"\fshadow_local\x18\t \x01(\bR\vshadowLocal\"#\n" +
+	"\fshadow_local\x18\t \x01(\bR\vshadowLocal\"}\n" +
+	"\tStaticNat\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\tpublic_ip\x18\x02 \x01(\tR\bpublicIp\x12 \n" +
+	"\vreservation\x18\x03 \x01(\tR\vreservation\x12\x1d\n" +
+	"\n" +
+	"private_ip\x18\x04 \x01(\tR\tprivateIp\"\xd6\x02\n" +
+	"\fFirewallRule\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
+	"\tdirection\x18\x02 \x01(\tR\tdirection\x12\x16\n" +
+	"\x06action\x18\x03 \x01(\tR\x06action\x12\x1f\n" +
+	"\bpriority\x18\x04 \x01(\rH\x00R\bpriority\x88\x01\x01\x12\x1a\n" +
+	"\bprotocol\x18\x05 \x01(\tR\bprotocol\x12\x18\n" +
+	"\asources\x18\x06 \x03(\tR\asources\x12\"\n" +
+	"\fdestinations\x18\a \x03(\tR\fdestinations\x12\x14\n" +
+	"\x05ports\x18\b \x03(\tR\x05ports\x12 \n" +
+	"\ticmp_type\x18\t \x01(\rH\x01R\bicmpType\x88\x01\x01\x12 \n" +
+	"\ticmp_code\x18\n" +
+	" \x01(\rH\x02R\bicmpCode\x88\x01\x01B\v\n" +
+	"\t_priorityB\f\n" +
+	"\n" +
+	"_icmp_typeB\f\n" +
+	"\n" +
+	"_icmp_code\"Z\n" +
+	"\bFirewall\x12'\n" +
+	"\x0fdefault_ingress\x18\x01 \x01(\tR\x0edefaultIngress\x12%\n" +
+	"\x0edefault_egress\x18\x02 \x01(\tR\rdefaultEgress\":\n" +
+	"\x03Nat\x123\n" +
+	"\btimeouts\x18\x01 \x01(\v2\x17.gwagent.v1.NatTimeoutsR\btimeouts\"\xa7\x01\n" +
+	"\vNatTimeouts\x12\x10\n" +
+	"\x03udp\x18\x01 \x01(\tR\x03udp\x12\x12\n" +
+	"\x04icmp\x18\x02 \x01(\tR\x04icmp\x12'\n" +
+	"\x0ftcp_established\x18\x03 \x01(\tR\x0etcpEstablished\x12%\n" +
+	"\x0etcp_transitory\x18\x04 \x01(\tR\rtcpTransitory\x12\"\n" +
+	"\rtcp_time_wait\x18\x05 \x01(\tR\vtcpTimeWait\"#\n" +
 	"\x03Dns\x12\x1c\n" +
 	"\tupstreams\x18\x01 \x03(\tR\tupstreamsB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
 
@@ -838,30 +1390,42 @@ func file_gwagent_v1_spec_proto_rawDescGZIP() []byte {
 	return file_gwagent_v1_spec_proto_rawDescData
 }
 
-var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_gwagent_v1_spec_proto_goTypes = []any{
-	(*Spec)(nil),        // 0: gwagent.v1.Spec
-	(*Uplink)(nil),      // 1: gwagent.v1.Uplink
-	(*Network)(nil),     // 2: gwagent.v1.Network
-	(*Dhcp)(nil),        // 3: gwagent.v1.Dhcp
-	(*Route)(nil),       // 4: gwagent.v1.Route
-	(*Reservation)(nil), // 5: gwagent.v1.Reservation
-	(*Forward)(nil),     // 6: gwagent.v1.Forward
-	(*Dns)(nil),         // 7: gwagent.v1.Dns
+	(*Spec)(nil),         // 0: gwagent.v1.Spec
+	(*Uplink)(nil),       // 1: gwagent.v1.Uplink
+	(*Network)(nil),      // 2: gwagent.v1.Network
+	(*NetworkNat)(nil),   // 3: gwagent.v1.NetworkNat
+	(*Dhcp)(nil),         // 4: gwagent.v1.Dhcp
+	(*Route)(nil),        // 5: gwagent.v1.Route
+	(*Reservation)(nil),  // 6: gwagent.v1.Reservation
+	(*Forward)(nil),      // 7: gwagent.v1.Forward
+	(*StaticNat)(nil),    // 8: gwagent.v1.StaticNat
+	(*FirewallRule)(nil), // 9: gwagent.v1.FirewallRule
+	(*Firewall)(nil),     // 10: gwagent.v1.Firewall
+	(*Nat)(nil),          // 11: gwagent.v1.Nat
+	(*NatTimeouts)(nil),  // 12: gwagent.v1.NatTimeouts
+	(*Dns)(nil),          // 13: gwagent.v1.Dns
 }
 var file_gwagent_v1_spec_proto_depIdxs = []int32{
-	1, // 0: gwagent.v1.Spec.uplink:type_name -> gwagent.v1.Uplink
-	2, // 1: gwagent.v1.Spec.networks:type_name -> gwagent.v1.Network
-	5, // 2: gwagent.v1.Spec.reservations:type_name -> gwagent.v1.Reservation
-	6, // 3: gwagent.v1.Spec.forwards:type_name -> gwagent.v1.Forward
-	7, // 4: gwagent.v1.Spec.dns:type_name -> gwagent.v1.Dns
-	3, // 5: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
-	4, // 6: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: gwagent.v1.Spec.uplink:type_name -> gwagent.v1.Uplink
+	2,  // 1: gwagent.v1.Spec.networks:type_name -> gwagent.v1.Network
+	6,  // 2: gwagent.v1.Spec.reservations:type_name -> gwagent.v1.Reservation
+	7,  // 3: gwagent.v1.Spec.forwards:type_name -> gwagent.v1.Forward
+	8,  // 4: gwagent.v1.Spec.static_nats:type_name -> gwagent.v1.StaticNat
+	9,  // 5: gwagent.v1.Spec.firewall_rules:type_name -> gwagent.v1.FirewallRule
+	10, // 6: gwagent.v1.Spec.firewall:type_name -> gwagent.v1.Firewall
+	13, // 7: gwagent.v1.Spec.dns:type_name -> gwagent.v1.Dns
+	11, // 8: gwagent.v1.Spec.nat:type_name -> gwagent.v1.Nat
+	3,  // 9: gwagent.v1.Network.nat:type_name -> gwagent.v1.NetworkNat
+	4,  // 10: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
+	5,  // 11: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
+	12, // 12: gwagent.v1.Nat.timeouts:type_name -> gwagent.v1.NatTimeouts
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_spec_proto_init() }
@@ -870,14 +1434,15 @@ func file_gwagent_v1_spec_proto_init() {
 		return
 	}
 	file_gwagent_v1_spec_proto_msgTypes[2].OneofWrappers = []any{}
-	file_gwagent_v1_spec_proto_msgTypes[3].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[4].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_spec_proto_rawDesc), len(file_gwagent_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

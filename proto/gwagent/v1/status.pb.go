@@ -105,10 +105,18 @@ type Status struct {
 	Reservations []*ReservationStatus `protobuf:"bytes,9,rep,name=reservations,proto3" json:"reservations,omitempty"`
 	// The forwards, in the spec's order.
 	Forwards []*ForwardStatus `protobuf:"bytes,10,rep,name=forwards,proto3" json:"forwards,omitempty"`
+	// The static NATs, in the spec's order.
+	StaticNats []*StaticNatStatus `protobuf:"bytes,11,rep,name=static_nats,json=staticNats,proto3" json:"static_nats,omitempty"`
+	// The firewall rules, in the spec's order.
+	FirewallRules []*FirewallRuleStatus `protobuf:"bytes,12,rep,name=firewall_rules,json=firewallRules,proto3" json:"firewall_rules,omitempty"`
 	// Problems that belong to no one resource, or that the agent must not mend.
 	Warnings []*Warning `protobuf:"bytes,13,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The agent's own work since it started.
-	Activity      *Activity `protobuf:"bytes,14,opt,name=activity,proto3" json:"activity,omitempty"`
+	Activity *Activity `protobuf:"bytes,14,opt,name=activity,proto3" json:"activity,omitempty"`
+	// Packets dropped, by cause, since the table was installed.
+	Drops []*DropCount `protobuf:"bytes,15,rep,name=drops,proto3" json:"drops,omitempty"`
+	// How full the connection tracking table is.
+	Conntrack     *ConntrackStatus `protobuf:"bytes,16,opt,name=conntrack,proto3" json:"conntrack,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +221,20 @@ func (x *Status) GetForwards() []*ForwardStatus {
 	return nil
 }
 
+func (x *Status) GetStaticNats() []*StaticNatStatus {
+	if x != nil {
+		return x.StaticNats
+	}
+	return nil
+}
+
+func (x *Status) GetFirewallRules() []*FirewallRuleStatus {
+	if x != nil {
+		return x.FirewallRules
+	}
+	return nil
+}
+
 func (x *Status) GetWarnings() []*Warning {
 	if x != nil {
 		return x.Warnings
@@ -223,6 +245,20 @@ func (x *Status) GetWarnings() []*Warning {
 func (x *Status) GetActivity() *Activity {
 	if x != nil {
 		return x.Activity
+	}
+	return nil
+}
+
+func (x *Status) GetDrops() []*DropCount {
+	if x != nil {
+		return x.Drops
+	}
+	return nil
+}
+
+func (x *Status) GetConntrack() *ConntrackStatus {
+	if x != nil {
+		return x.Conntrack
 	}
 	return nil
 }
@@ -343,7 +379,13 @@ type NetworkStatus struct {
 	// The network with every default filled in.
 	Effective *Network `protobuf:"bytes,6,opt,name=effective,proto3" json:"effective,omitempty"`
 	// The use of the IPv4 pool. Absent while DHCP is off.
-	Pool          *PoolStatus `protobuf:"bytes,7,opt,name=pool,proto3" json:"pool,omitempty"`
+	Pool *PoolStatus `protobuf:"bytes,7,opt,name=pool,proto3" json:"pool,omitempty"`
+	// The public addresses that hosts leave from now.
+	NatAddresses []string `protobuf:"bytes,8,rep,name=nat_addresses,json=natAddresses,proto3" json:"nat_addresses,omitempty"`
+	// The draining addresses.
+	Draining []*DrainingAddress `protobuf:"bytes,9,rep,name=draining,proto3" json:"draining,omitempty"`
+	// The hosts that went over max_connections_per_host within the last hour.
+	OverLimit     []*HostOverLimit `protobuf:"bytes,10,rep,name=over_limit,json=overLimit,proto3" json:"over_limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -427,6 +469,137 @@ func (x *NetworkStatus) GetPool() *PoolStatus {
 	return nil
 }
 
+func (x *NetworkStatus) GetNatAddresses() []string {
+	if x != nil {
+		return x.NatAddresses
+	}
+	return nil
+}
+
+func (x *NetworkStatus) GetDraining() []*DrainingAddress {
+	if x != nil {
+		return x.Draining
+	}
+	return nil
+}
+
+func (x *NetworkStatus) GetOverLimit() []*HostOverLimit {
+	if x != nil {
+		return x.OverLimit
+	}
+	return nil
+}
+
+// DrainingAddress is a public address that gets no new flows.
+type DrainingAddress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The address.
+	Ip string `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
+	// The network's flows that still use it. Closed TCP connections do not count.
+	Flows         uint64 `protobuf:"varint,2,opt,name=flows,proto3" json:"flows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainingAddress) Reset() {
+	*x = DrainingAddress{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainingAddress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainingAddress) ProtoMessage() {}
+
+func (x *DrainingAddress) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainingAddress.ProtoReflect.Descriptor instead.
+func (*DrainingAddress) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DrainingAddress) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+func (x *DrainingAddress) GetFlows() uint64 {
+	if x != nil {
+		return x.Flows
+	}
+	return 0
+}
+
+// HostOverLimit is a host whose new flows have been dropped.
+type HostOverLimit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host's address.
+	Ip string `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
+	// How many packets were dropped.
+	Drops         uint64 `protobuf:"varint,2,opt,name=drops,proto3" json:"drops,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostOverLimit) Reset() {
+	*x = HostOverLimit{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostOverLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostOverLimit) ProtoMessage() {}
+
+func (x *HostOverLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostOverLimit.ProtoReflect.Descriptor instead.
+func (*HostOverLimit) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *HostOverLimit) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+func (x *HostOverLimit) GetDrops() uint64 {
+	if x != nil {
+		return x.Drops
+	}
+	return 0
+}
+
 // PoolStatus is the use of a network's dynamic addresses.
 type PoolStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -442,7 +615,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +627,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +640,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *PoolStatus) GetSize() uint32 {
@@ -508,7 +681,7 @@ type AddressConflict struct {
 
 func (x *AddressConflict) Reset() {
 	*x = AddressConflict{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +693,7 @@ func (x *AddressConflict) String() string {
 func (*AddressConflict) ProtoMessage() {}
 
 func (x *AddressConflict) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +706,7 @@ func (x *AddressConflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressConflict.ProtoReflect.Descriptor instead.
 func (*AddressConflict) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AddressConflict) GetIp() string {
@@ -592,7 +765,7 @@ type ReservationStatus struct {
 
 func (x *ReservationStatus) Reset() {
 	*x = ReservationStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -604,7 +777,7 @@ func (x *ReservationStatus) String() string {
 func (*ReservationStatus) ProtoMessage() {}
 
 func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -617,7 +790,7 @@ func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
 func (*ReservationStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReservationStatus) GetName() string {
@@ -697,14 +870,16 @@ type ForwardStatus struct {
 	// The public address in use.
 	PublicIp string `protobuf:"bytes,5,opt,name=public_ip,json=publicIp,proto3" json:"public_ip,omitempty"`
 	// The address that traffic goes to now.
-	TargetIp      string `protobuf:"bytes,6,opt,name=target_ip,json=targetIp,proto3" json:"target_ip,omitempty"`
+	TargetIp string `protobuf:"bytes,6,opt,name=target_ip,json=targetIp,proto3" json:"target_ip,omitempty"`
+	// The flows admitted so far on its public ports.
+	Connections   uint64 `protobuf:"varint,7,opt,name=connections,proto3" json:"connections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ForwardStatus) Reset() {
 	*x = ForwardStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +891,7 @@ func (x *ForwardStatus) String() string {
 func (*ForwardStatus) ProtoMessage() {}
 
 func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +904,7 @@ func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardStatus.ProtoReflect.Descriptor instead.
 func (*ForwardStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ForwardStatus) GetName() string {
@@ -774,6 +949,296 @@ func (x *ForwardStatus) GetTargetIp() string {
 	return ""
 }
 
+func (x *ForwardStatus) GetConnections() uint64 {
+	if x != nil {
+		return x.Connections
+	}
+	return 0
+}
+
+// StaticNatStatus is the state of one static NAT.
+type StaticNatStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The static NAT's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The state.
+	State State `protobuf:"varint,2,opt,name=state,proto3,enum=gwagent.v1.State" json:"state,omitempty"`
+	// Why it is not applied.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Explains the reason.
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// The public address.
+	PublicIp string `protobuf:"bytes,5,opt,name=public_ip,json=publicIp,proto3" json:"public_ip,omitempty"`
+	// The private address that it stands for now.
+	TargetIp      string `protobuf:"bytes,6,opt,name=target_ip,json=targetIp,proto3" json:"target_ip,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StaticNatStatus) Reset() {
+	*x = StaticNatStatus{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StaticNatStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StaticNatStatus) ProtoMessage() {}
+
+func (x *StaticNatStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StaticNatStatus.ProtoReflect.Descriptor instead.
+func (*StaticNatStatus) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *StaticNatStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StaticNatStatus) GetState() State {
+	if x != nil {
+		return x.State
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *StaticNatStatus) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *StaticNatStatus) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *StaticNatStatus) GetPublicIp() string {
+	if x != nil {
+		return x.PublicIp
+	}
+	return ""
+}
+
+func (x *StaticNatStatus) GetTargetIp() string {
+	if x != nil {
+		return x.TargetIp
+	}
+	return ""
+}
+
+// FirewallRuleStatus is the state of one firewall rule.
+type FirewallRuleStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The rule's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The state.
+	State State `protobuf:"varint,2,opt,name=state,proto3,enum=gwagent.v1.State" json:"state,omitempty"`
+	// Why it is not applied.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Explains the reason.
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// How often it has decided: once for an allowed flow, and for each attempt of a denied one.
+	Hits          uint64 `protobuf:"varint,5,opt,name=hits,proto3" json:"hits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FirewallRuleStatus) Reset() {
+	*x = FirewallRuleStatus{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FirewallRuleStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FirewallRuleStatus) ProtoMessage() {}
+
+func (x *FirewallRuleStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FirewallRuleStatus.ProtoReflect.Descriptor instead.
+func (*FirewallRuleStatus) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *FirewallRuleStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FirewallRuleStatus) GetState() State {
+	if x != nil {
+		return x.State
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *FirewallRuleStatus) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *FirewallRuleStatus) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *FirewallRuleStatus) GetHits() uint64 {
+	if x != nil {
+		return x.Hits
+	}
+	return 0
+}
+
+// DropCount counts the packets dropped for one cause.
+type DropCount struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cause, such as SPOOFED.
+	Cause string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The number of packets.
+	Packets       uint64 `protobuf:"varint,2,opt,name=packets,proto3" json:"packets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropCount) Reset() {
+	*x = DropCount{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropCount) ProtoMessage() {}
+
+func (x *DropCount) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropCount.ProtoReflect.Descriptor instead.
+func (*DropCount) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *DropCount) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *DropCount) GetPackets() uint64 {
+	if x != nil {
+		return x.Packets
+	}
+	return 0
+}
+
+// ConntrackStatus is the use of the kernel's connection tracking table.
+type ConntrackStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The flows in it.
+	Flows uint64 `protobuf:"varint,1,opt,name=flows,proto3" json:"flows,omitempty"`
+	// The most that it holds.
+	MaxFlows      uint64 `protobuf:"varint,2,opt,name=max_flows,json=maxFlows,proto3" json:"max_flows,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConntrackStatus) Reset() {
+	*x = ConntrackStatus{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConntrackStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConntrackStatus) ProtoMessage() {}
+
+func (x *ConntrackStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConntrackStatus.ProtoReflect.Descriptor instead.
+func (*ConntrackStatus) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ConntrackStatus) GetFlows() uint64 {
+	if x != nil {
+		return x.Flows
+	}
+	return 0
+}
+
+func (x *ConntrackStatus) GetMaxFlows() uint64 {
+	if x != nil {
+		return x.MaxFlows
+	}
+	return 0
+}
+
 // Warning is a problem that an operator should look at.
 type Warning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -787,7 +1252,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +1264,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +1277,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Warning) GetReason() string {
@@ -850,7 +1315,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +1327,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +1340,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Activity) GetPasses() uint64 {
@@ -947,7 +1412,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1424,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1437,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Lease) GetNetwork() string {
@@ -1055,7 +1520,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1532,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1545,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Move) GetTo() string {
@@ -1116,7 +1581,7 @@ var File_gwagent_v1_status_proto protoreflect.FileDescriptor
 const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17gwagent/v1/status.proto\x12\n" +
-	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xfe\x03\n" +
+	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xeb\x05\n" +
 	"\x06Status\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1130,9 +1595,14 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\bnetworks\x18\b \x03(\v2\x19.gwagent.v1.NetworkStatusR\bnetworks\x12A\n" +
 	"\freservations\x18\t \x03(\v2\x1d.gwagent.v1.ReservationStatusR\freservations\x125\n" +
 	"\bforwards\x18\n" +
-	" \x03(\v2\x19.gwagent.v1.ForwardStatusR\bforwards\x12/\n" +
+	" \x03(\v2\x19.gwagent.v1.ForwardStatusR\bforwards\x12<\n" +
+	"\vstatic_nats\x18\v \x03(\v2\x1b.gwagent.v1.StaticNatStatusR\n" +
+	"staticNats\x12E\n" +
+	"\x0efirewall_rules\x18\f \x03(\v2\x1e.gwagent.v1.FirewallRuleStatusR\rfirewallRules\x12/\n" +
 	"\bwarnings\x18\r \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\x120\n" +
-	"\bactivity\x18\x0e \x01(\v2\x14.gwagent.v1.ActivityR\bactivity\"\xe2\x01\n" +
+	"\bactivity\x18\x0e \x01(\v2\x14.gwagent.v1.ActivityR\bactivity\x12+\n" +
+	"\x05drops\x18\x0f \x03(\v2\x15.gwagent.v1.DropCountR\x05drops\x129\n" +
+	"\tconntrack\x18\x10 \x01(\v2\x1b.gwagent.v1.ConntrackStatusR\tconntrack\"\xe2\x01\n" +
 	"\fUplinkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1140,7 +1610,7 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1c\n" +
 	"\tinterface\x18\x05 \x01(\tR\tinterface\x12'\n" +
 	"\x0fprimary_address\x18\x06 \x01(\tR\x0eprimaryAddress\x12\x1c\n" +
-	"\taddresses\x18\a \x03(\tR\taddresses\"\xfb\x01\n" +
+	"\taddresses\x18\a \x03(\tR\taddresses\"\x93\x03\n" +
 	"\rNetworkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1148,7 +1618,18 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1c\n" +
 	"\tinterface\x18\x05 \x01(\tR\tinterface\x121\n" +
 	"\teffective\x18\x06 \x01(\v2\x13.gwagent.v1.NetworkR\teffective\x12*\n" +
-	"\x04pool\x18\a \x01(\v2\x16.gwagent.v1.PoolStatusR\x04pool\"o\n" +
+	"\x04pool\x18\a \x01(\v2\x16.gwagent.v1.PoolStatusR\x04pool\x12#\n" +
+	"\rnat_addresses\x18\b \x03(\tR\fnatAddresses\x127\n" +
+	"\bdraining\x18\t \x03(\v2\x1b.gwagent.v1.DrainingAddressR\bdraining\x128\n" +
+	"\n" +
+	"over_limit\x18\n" +
+	" \x03(\v2\x19.gwagent.v1.HostOverLimitR\toverLimit\"7\n" +
+	"\x0fDrainingAddress\x12\x0e\n" +
+	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x14\n" +
+	"\x05flows\x18\x02 \x01(\x04R\x05flows\"5\n" +
+	"\rHostOverLimit\x12\x0e\n" +
+	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x14\n" +
+	"\x05drops\x18\x02 \x01(\x04R\x05drops\"o\n" +
 	"\n" +
 	"PoolStatus\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\rR\x04size\x12\x12\n" +
@@ -1170,14 +1651,34 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"current_ip\x18\a \x01(\tR\tcurrentIp\x12?\n" +
 	"\rmove_deadline\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\fmoveDeadline\x12\x1d\n" +
 	"\n" +
-	"blocked_by\x18\t \x01(\tR\tblockedBy\"\xb8\x01\n" +
+	"blocked_by\x18\t \x01(\tR\tblockedBy\"\xda\x01\n" +
 	"\rForwardStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1b\n" +
 	"\tpublic_ip\x18\x05 \x01(\tR\bpublicIp\x12\x1b\n" +
-	"\ttarget_ip\x18\x06 \x01(\tR\btargetIp\";\n" +
+	"\ttarget_ip\x18\x06 \x01(\tR\btargetIp\x12 \n" +
+	"\vconnections\x18\a \x01(\x04R\vconnections\"\xba\x01\n" +
+	"\x0fStaticNatStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1b\n" +
+	"\tpublic_ip\x18\x05 \x01(\tR\bpublicIp\x12\x1b\n" +
+	"\ttarget_ip\x18\x06 \x01(\tR\btargetIp\"\x97\x01\n" +
+	"\x12FirewallRuleStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12\x12\n" +
+	"\x04hits\x18\x05 \x01(\x04R\x04hits\";\n" +
+	"\tDropCount\x12\x14\n" +
+	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x18\n" +
+	"\apackets\x18\x02 \x01(\x04R\apackets\"D\n" +
+	"\x0fConntrackStatus\x12\x14\n" +
+	"\x05flows\x18\x01 \x01(\x04R\x05flows\x12\x1b\n" +
+	"\tmax_flows\x18\x02 \x01(\x04R\bmaxFlows\";\n" +
 	"\aWarning\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\xe3\x01\n" +
@@ -1227,50 +1728,64 @@ func file_gwagent_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_gwagent_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_gwagent_v1_status_proto_goTypes = []any{
 	(State)(0),                    // 0: gwagent.v1.State
 	(*Status)(nil),                // 1: gwagent.v1.Status
 	(*UplinkStatus)(nil),          // 2: gwagent.v1.UplinkStatus
 	(*NetworkStatus)(nil),         // 3: gwagent.v1.NetworkStatus
-	(*PoolStatus)(nil),            // 4: gwagent.v1.PoolStatus
-	(*AddressConflict)(nil),       // 5: gwagent.v1.AddressConflict
-	(*ReservationStatus)(nil),     // 6: gwagent.v1.ReservationStatus
-	(*ForwardStatus)(nil),         // 7: gwagent.v1.ForwardStatus
-	(*Warning)(nil),               // 8: gwagent.v1.Warning
-	(*Activity)(nil),              // 9: gwagent.v1.Activity
-	(*Lease)(nil),                 // 10: gwagent.v1.Lease
-	(*Move)(nil),                  // 11: gwagent.v1.Move
-	(*Network)(nil),               // 12: gwagent.v1.Network
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*DrainingAddress)(nil),       // 4: gwagent.v1.DrainingAddress
+	(*HostOverLimit)(nil),         // 5: gwagent.v1.HostOverLimit
+	(*PoolStatus)(nil),            // 6: gwagent.v1.PoolStatus
+	(*AddressConflict)(nil),       // 7: gwagent.v1.AddressConflict
+	(*ReservationStatus)(nil),     // 8: gwagent.v1.ReservationStatus
+	(*ForwardStatus)(nil),         // 9: gwagent.v1.ForwardStatus
+	(*StaticNatStatus)(nil),       // 10: gwagent.v1.StaticNatStatus
+	(*FirewallRuleStatus)(nil),    // 11: gwagent.v1.FirewallRuleStatus
+	(*DropCount)(nil),             // 12: gwagent.v1.DropCount
+	(*ConntrackStatus)(nil),       // 13: gwagent.v1.ConntrackStatus
+	(*Warning)(nil),               // 14: gwagent.v1.Warning
+	(*Activity)(nil),              // 15: gwagent.v1.Activity
+	(*Lease)(nil),                 // 16: gwagent.v1.Lease
+	(*Move)(nil),                  // 17: gwagent.v1.Move
+	(*Network)(nil),               // 18: gwagent.v1.Network
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
 }
 var file_gwagent_v1_status_proto_depIdxs = []int32{
 	2,  // 0: gwagent.v1.Status.uplink:type_name -> gwagent.v1.UplinkStatus
 	3,  // 1: gwagent.v1.Status.networks:type_name -> gwagent.v1.NetworkStatus
-	6,  // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
-	7,  // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
-	8,  // 4: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
-	9,  // 5: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
-	0,  // 6: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
-	0,  // 7: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
-	12, // 8: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
-	4,  // 9: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
-	5,  // 10: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
-	13, // 11: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
-	0,  // 12: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
-	13, // 13: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
-	0,  // 14: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
-	13, // 15: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
-	13, // 16: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
-	13, // 17: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
-	13, // 18: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
-	11, // 19: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
-	13, // 20: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	8,  // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
+	9,  // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
+	10, // 4: gwagent.v1.Status.static_nats:type_name -> gwagent.v1.StaticNatStatus
+	11, // 5: gwagent.v1.Status.firewall_rules:type_name -> gwagent.v1.FirewallRuleStatus
+	14, // 6: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
+	15, // 7: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
+	12, // 8: gwagent.v1.Status.drops:type_name -> gwagent.v1.DropCount
+	13, // 9: gwagent.v1.Status.conntrack:type_name -> gwagent.v1.ConntrackStatus
+	0,  // 10: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
+	0,  // 11: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
+	18, // 12: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
+	6,  // 13: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
+	4,  // 14: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
+	5,  // 15: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
+	7,  // 16: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
+	19, // 17: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
+	0,  // 18: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
+	19, // 19: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
+	0,  // 20: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
+	0,  // 21: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
+	0,  // 22: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
+	19, // 23: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
+	19, // 24: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
+	19, // 25: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
+	19, // 26: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	17, // 27: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
+	19, // 28: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_status_proto_init() }
@@ -1285,7 +1800,7 @@ func file_gwagent_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_status_proto_rawDesc), len(file_gwagent_v1_status_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

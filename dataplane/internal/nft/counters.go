@@ -1,0 +1,42 @@
+package nft
+
+import (
+	"fmt"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/gwagent/gwagent/dataplane/internal/nfnl"
+	"github.com/gwagent/gwagent/dataplane/ruleset"
+)
+
+// Counters returns the packet count of each named counter.
+func (r *Reader) Counters() (map[string]uint64, error) {
+	counts := map[string]uint64{}
+	err := r.dump(unix.NFT_MSG_GETOBJ, func(a nfnl.Attrs) {
+		if nftables.ObjType(a.Get(unix.NFTA_OBJ_TYPE).Uint()) == nftables.ObjTypeCounter {
+			counts[a.Get(unix.NFTA_OBJ_NAME).Text()] = a.Get(unix.NFTA_OBJ_DATA).Get(unix.NFTA_COUNTER_PACKETS).Uint()
+		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the counters: %w", err)
+	}
+	return counts, nil
+}
+
+// Tallies returns the packet count of each element of the given sets. A set that is absent has none.
+func (r *Reader) Tallies(sets ...string) (map[ruleset.Key]uint64, error) {
+	counts := map[ruleset.Key]uint64{}
+	for _, set := range sets {
+		err := r.get(unix.NFT_MSG_GETSETELEM, netlink.Dump, inSet(set), func(message nfnl.Attrs) {
+			for _, e := range message.Get(unix.NFTA_SET_ELEM_LIST_ELEMENTS).All() {
+				counts[keyOf(e)] = e.Get(unix.NFTA_SET_ELEM_EXPR).Get(unix.NFTA_EXPR_DATA).Get(unix.NFTA_COUNTER_PACKETS).Uint()
+			}
+		})
+		if unlessAbsent(err) != nil {
+			return nil, fmt.Errorf("read set %s: %w", set, err)
+		}
+	}
+	return counts, nil
+}

@@ -1,0 +1,78 @@
+package spec
+
+import (
+	"math"
+	"net/netip"
+	"strings"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+// Echo requests, of ICMP and ICMPv6.
+const echo4, echo6 = 8, 128
+
+// Packet is the first packet of a flow, as its sender addresses it.
+type Packet struct {
+	Protocol            Protocol
+	Source, Destination netip.AddrPort // the ports are zero if the protocol has none
+	ICMPType, ICMPCode  uint8
+}
+
+// ParsePacket checks the packet that a request describes. The error is Violations.
+func ParsePacket(src *pb.ExplainRequest) (Packet, error) {
+	p := &parser{Violations: UnknownFields(src)}
+	protocolAt, fromAt, toAt := place{field: "protocol"}, place{field: "from"}, place{field: "to"}
+	protocols, protocolOK := require(p, protocolAt, src.GetProtocol(), ParseProtocols)
+	source, sourceOK := require(p, fromAt, src.GetFrom(), parseEndpoint)
+	destination, destinationOK := require(p, toAt, src.GetTo(), parseEndpoint)
+	if sourceOK && destinationOK && source.Addr().Is6() != destination.Addr().Is6() {
+		p.conflict(toAt, src.GetTo(), "is not of the same family as", fromAt)
+	}
+	packet := Packet{Source: source, Destination: destination, ICMPType: echo4, ICMPCode: uint8(src.GetIcmpCode())}
+
+	switch {
+	case !protocolOK:
+	case len(protocols) == 1:
+		packet.Protocol = protocols[0]
+	case len(protocols) == 0 || protocols[0] != ICMP:
+		p.badValue(protocolAt, src.GetProtocol(), "is more than one protocol")
+	case source.Addr().Is6():
+		packet.Protocol = ICMPv6
+	default:
+		packet.Protocol = ICMP
+	}
+	if destinationOK && packet.Protocol.HasPorts() && destination.Port() == 0 {
+		p.badValue(toAt, src.GetTo(), "needs a port, as in 192.0.2.1:443")
+	}
+	if !packet.Protocol.HasPorts() {
+		packet.Source, packet.Destination = netip.AddrPortFrom(source.Addr(), 0), netip.AddrPortFrom(destination.Addr(), 0)
+	}
+
+	if src.IcmpType != nil {
+		packet.ICMPType = uint8(src.GetIcmpType())
+	} else if packet.Protocol == ICMPv6 {
+		packet.ICMPType = echo6
+	}
+	if n := max(src.GetIcmpType(), src.GetIcmpCode()); n > math.MaxUint8 {
+		p.badValue(place{field: "icmp_type"}, formatUint(n), "is not a type or code from 0 to 255")
+	}
+	if len(p.Violations) > 0 {
+		return Packet{}, p.Violations
+	}
+	return packet, nil
+}
+
+// parseEndpoint reads "ip" or "ip:port".
+func parseEndpoint(text string) (netip.AddrPort, error) {
+	s := strings.TrimSpace(text)
+	endpoint, err := netip.ParseAddrPort(s)
+	if err != nil {
+		var addr netip.Addr
+		addr, err = netip.ParseAddr(s)
+		endpoint = netip.AddrPortFrom(addr, 0)
+	}
+	if err != nil || !isPlain(endpoint.Addr()) {
+		return netip.AddrPort{}, misspelt(text, "is not an address such as 192.0.2.1, 192.0.2.1:443 or [2001:db8::1]:443")
+	}
+	return endpoint, nil
+}

@@ -1,0 +1,74 @@
+package spec
+
+import (
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+)
+
+// Ranges are addresses of either family, sorted and merged.
+type Ranges []netipx.IPRange
+
+// RangesOf returns the addresses in the given prefixes.
+func RangesOf(prefixes ...netip.Prefix) Ranges {
+	ranges := make([]netipx.IPRange, len(prefixes))
+	for i, prefix := range prefixes {
+		ranges[i] = netipx.RangeOfPrefix(prefix)
+	}
+	return merged(ranges)
+}
+
+func merged(ranges []netipx.IPRange) Ranges {
+	if len(ranges) <= 1 {
+		return append(Ranges(nil), ranges...)
+	}
+	var builder netipx.IPSetBuilder
+	for _, r := range ranges {
+		builder.AddRange(r)
+	}
+	set, _ := builder.IPSet() // only an invalid range is an error
+	return set.Ranges()
+}
+
+// blocks reads a list of prefixes, which may overlap.
+func (p *parser) blocks(at place, texts []string, parse func(string) (netip.Prefix, error)) Ranges {
+	return RangesOf(readAll(p, at, texts, parse)...)
+}
+
+// from returns the ranges that end at or after addr.
+func (rs Ranges) from(addr netip.Addr) Ranges {
+	i, _ := slices.BinarySearchFunc(rs, addr, func(r netipx.IPRange, addr netip.Addr) int { return r.To().Compare(addr) })
+	return rs[i:]
+}
+
+// Contains reports whether addr is in rs.
+func (rs Ranges) Contains(addr netip.Addr) bool {
+	rest := rs.from(addr)
+	return len(rest) > 0 && rest[0].Contains(addr)
+}
+
+// Covers reports whether all of other is in rs.
+func (rs Ranges) Covers(other Ranges) bool {
+	return !slices.ContainsFunc(other, func(r netipx.IPRange) bool {
+		rest := rs.from(r.From())
+		return len(rest) == 0 || !rest[0].Contains(r.From()) || !rest[0].Contains(r.To())
+	})
+}
+
+// Overlaps reports whether rs and other share an address.
+func (rs Ranges) Overlaps(other Ranges) bool {
+	return slices.ContainsFunc(other, func(r netipx.IPRange) bool {
+		rest := rs.from(r.From())
+		return len(rest) > 0 && rest[0].Overlaps(r)
+	})
+}
+
+// Of returns the ranges of one family.
+func (rs Ranges) Of(family Family) Ranges {
+	v6 := rs.from(netip.IPv6Unspecified())
+	if family == IPv6 {
+		return v6
+	}
+	return rs[:len(rs)-len(v6)]
+}
