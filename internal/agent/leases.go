@@ -36,12 +36,12 @@ func (a *Agent) Leases(filter LeaseFilter, limit int) (page []*pb.Lease, more bo
 // epoch is the time of day from which the lease clock counts.
 type epoch time.Time
 
-// at rounds, because the epoch is measured anew each time and the same instant must read the same.
+// at drops the fraction, because the epoch is measured anew each time and the same instant must read the same.
 func (e epoch) at(t lease.Instant) *timestamppb.Timestamp {
 	if t == 0 {
 		return nil
 	}
-	return timestamppb.New(time.Time(e).Add(time.Duration(t)).Round(time.Second))
+	return timestamppb.New(time.Time(e).Add(time.Duration(t)).Truncate(time.Second))
 }
 
 func moveProblem(w dhcpd.Whereabouts) *dataplane.Problem {
