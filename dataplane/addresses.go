@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gwagent/gwagent/dataplane/ruleset"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -27,11 +28,15 @@ func (p *pass) uplinkAddresses(uplink Link) (wanted []address) {
 	return wanted
 }
 
-func networkAddresses(n *spec.Network, link ruleset.Link) []address {
-	if link == 0 {
-		return nil
+var routerPrefix = netip.PrefixFrom(neighbour.Router, 64)
+
+// networkAddresses returns the gateway's addresses on a network's link, the IPv4 one first.
+func networkAddresses(n *spec.Network, r *NetworkReport) []address {
+	addresses := []address{{r.Link.Index, netip.PrefixFrom(n.Address, n.Subnet.Bits())}}
+	if r.IPv6 {
+		addresses = append(addresses, address{r.Link.Index, netip.PrefixFrom(n.IPv6.Address, 64)}, address{r.Link.Index, routerPrefix})
 	}
-	return []address{{link, netip.PrefixFrom(n.Address, n.Subnet.Bits())}}
+	return addresses
 }
 
 func (a address) netlink() *netlink.Addr {
@@ -121,7 +126,7 @@ func (p *pass) bringUp(link Link, addresses []address) error {
 func (p *pass) forgetNeighbours(policy *ruleset.Policy, addrs []netip.Addr) error {
 	for _, addr := range addrs {
 		for _, n := range policy.Networks {
-			if n.Link == 0 || !n.Subnet.Contains(addr) {
+			if n.Link == 0 || !n.Contains(addr) {
 				continue
 			}
 			err := p.rtnl.NeighDel(&netlink.Neigh{LinkIndex: int(n.Link), IP: addr.AsSlice()})

@@ -3,10 +3,10 @@ package dataplane
 import (
 	"encoding/binary"
 	"fmt"
-	"net"
 
-	"github.com/mdlayher/arp"
 	"golang.org/x/sys/unix"
+
+	"github.com/gwagent/gwagent/internal/neighbour"
 )
 
 // announcer tells the neighbours about the agent's addresses, so that a gateway
@@ -40,18 +40,14 @@ func (a *announcer) announce(m *machine, addresses []address) {
 }
 
 func (a *announcer) send(link Link, addr address) error {
-	ip := addr.Prefix.Addr()
-	request, err := arp.NewPacket(arp.OperationRequest, link.MAC[:], ip, make(net.HardwareAddr, len(link.MAC)), ip)
+	f, err := neighbour.Announce(link.MAC, addr.Prefix.Addr())
 	if err != nil {
 		return err
 	}
-	payload, err := request.MarshalBinary()
-	if err != nil {
-		return err
+	to := &unix.SockaddrLinklayer{
+		Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, f.EtherType)),
+		Ifindex:  int(link.Index), Halen: uint8(len(f.To)),
 	}
-	return unix.Sendto(a.socket, payload, 0, &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, unix.ETH_P_ARP)),
-		Ifindex:  int(link.Index),
-		Halen:    6, Addr: [8]byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff},
-	})
+	copy(to.Addr[:], f.To[:])
+	return unix.Sendto(a.socket, f.Payload, 0, to)
 }

@@ -125,6 +125,11 @@ func (d *Dataplane) warnings(r *Report) []*Problem {
 			found = append(found, warning(NoCarrier, "%s has no carrier", link.Name))
 		}
 	}
+	for _, n := range r.policy.Networks {
+		if n.IPv6 != nil && !n.IPv6.Routed && !r.policy.Primary6.IsValid() {
+			found = append(found, warning(NoIPv6Uplink, "hosts of network %s cannot go out over IPv6: the uplink has no IPv6 address", n.Name))
+		}
+	}
 	if d.listeners.err != nil {
 		found = append(found, warning(ListenersUnknown, "a forward may shadow a service on the gateway: %v", d.listeners.err))
 	}

@@ -8,11 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mdlayher/arp"
+	"github.com/mdlayher/packet"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/gwagent/gwagent/dataplane/ruleset"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -32,7 +33,7 @@ type Explanation struct {
 // Explain judges a packet by the policy that the report put in force: the very
 // function that judges live flows. The packet arrives on the named link or, by
 // default, on the one that leads to its source. Any goroutine may call it.
-func (r *Report) Explain(packet ruleset.Packet, in string) (*Explanation, error) {
+func (r *Report) Explain(first ruleset.Packet, in string) (*Explanation, error) {
 	rtnl, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("dial rtnetlink: %w", err)
@@ -42,11 +43,11 @@ func (r *Report) Explain(packet ruleset.Packet, in string) (*Explanation, error)
 	if err != nil {
 		return nil, err
 	}
-	if packet.In, err = r.arrival(packet.Source.Addr(), in, routes); err != nil {
+	if first.In, err = r.arrival(first.Source.Addr(), in, routes); err != nil {
 		return nil, err
 	}
 
-	e := &Explanation{Verdict: r.policy.Judge(packet, routes), InName: r.machine.link(packet.In).Name}
+	e := &Explanation{Verdict: r.policy.Judge(first, routes), InName: r.machine.link(first.In).Name}
 	if !r.InForce {
 		e.Obstacles = append(e.Obstacles, warning(NotInForce, "the kernel refused the last change, and may still follow an earlier spec"))
 	}
@@ -58,12 +59,15 @@ func (r *Report) Explain(packet ruleset.Packet, in string) (*Explanation, error)
 		hooks = []string{"prerouting", "input"}
 	default:
 		e.OutName = r.machine.link(e.Out).Name
-		if host := cmp.Or(e.DNAT.Addr(), packet.Destination.Addr()); r.policy.Inside(host) && !answers(e.Out, host) {
-			e.Obstacles = append(e.Obstacles, warning(NoNeighbourReply, "nothing on %s answers for %s", e.OutName, host))
+		host := cmp.Or(e.DNAT.Addr(), first.Destination.Addr())
+		for _, n := range r.policy.Networks {
+			if n.Contains(host) && !answers(r.machine.link(n.Link), n.Addressing(spec.FamilyOf(host)).Gateway, host) {
+				e.Obstacles = append(e.Obstacles, warning(NoNeighbourReply, "nothing on %s answers for %s", e.OutName, host))
+			}
 		}
 	}
 	for _, c := range r.foreign {
-		if slices.Contains(hooks, c.Hook) && c.Filters(spec.FamilyOf(packet.Source.Addr())) {
+		if slices.Contains(hooks, c.Hook) && c.Filters(spec.FamilyOf(first.Source.Addr())) {
 			e.Obstacles = append(e.Obstacles, foreignDrop(c))
 		}
 	}
@@ -89,20 +93,25 @@ func (r *Report) arrival(source netip.Addr, name string, routes *routes) (rulese
 }
 
 // answers asks the link itself, since the kernel's neighbour cache can be a minute old.
-func answers(link ruleset.Link, host netip.Addr) bool {
-	ifi, err := net.InterfaceByIndex(int(link))
+func answers(link Link, gateway, host netip.Addr) bool {
+	question, err := neighbour.Ask(link.MAC, gateway, host)
 	if err != nil {
 		return false
 	}
-	client, err := arp.Dial(ifi)
+	conn, err := packet.Listen(&net.Interface{Index: int(link.Index)}, packet.Datagram, int(question.EtherType), nil)
 	if err != nil {
 		return false
 	}
-	defer client.Close()
+	defer conn.Close()
+	buffer := make([]byte, 256)
 	for range 2 {
-		_ = client.SetDeadline(time.Now().Add(500 * time.Millisecond)) // Resolve reports a closed socket too
-		if _, err := client.Resolve(host); err == nil {
-			return true
+		if err = conn.SetDeadline(time.Now().Add(500 * time.Millisecond)); err == nil {
+			_, err = conn.WriteTo(question.Payload, &packet.Addr{HardwareAddr: question.To[:]})
+		}
+		for n := 0; err == nil; {
+			if n, _, err = conn.ReadFrom(buffer); err == nil && neighbour.Claim(question.EtherType, buffer[:n]) == host {
+				return true
+			}
 		}
 	}
 	return false

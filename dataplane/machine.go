@@ -34,7 +34,8 @@ type address struct {
 // machine is the kernel's links and their addresses at one moment.
 type machine struct {
 	links     []Link
-	addresses []address // of global scope, in the kernel's order
+	addresses []address // of global scope, and the router's link-local one, in the kernel's order
+	fleeting  []address // those that are temporary, deprecated or unconfirmed
 }
 
 func (d *Dataplane) readMachine() (*machine, error) {
@@ -61,8 +62,12 @@ func (d *Dataplane) readMachine() (*machine, error) {
 		return nil, fmt.Errorf("list addresses: %w", err)
 	}
 	for _, a := range addresses {
-		if prefix, ok := netipx.FromStdIPNet(a.IPNet); ok && a.Scope == unix.RT_SCOPE_UNIVERSE {
-			m.addresses = append(m.addresses, address{ruleset.Link(a.LinkIndex), prefix})
+		if prefix, ok := netipx.FromStdIPNet(a.IPNet); ok && (a.Scope == unix.RT_SCOPE_UNIVERSE || prefix == routerPrefix) {
+			found := address{ruleset.Link(a.LinkIndex), prefix}
+			m.addresses = append(m.addresses, found)
+			if prefix.Addr().Is6() && a.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DEPRECATED|unix.IFA_F_TENTATIVE) != 0 {
+				m.fleeting = append(m.fleeting, found)
+			}
 		}
 	}
 	return m, nil
@@ -108,6 +113,12 @@ func (m *machine) link(index ruleset.Link) Link {
 }
 
 func (m *machine) has(a address) bool { return slices.Contains(m.addresses, a) }
+
+// runsIPv6 is false if IPv6 is off on the link, or in the whole kernel.
+func (m *machine) runsIPv6(link ruleset.Link) bool {
+	disabled, _ := sysctl{"ipv6/conf/*/disable_ipv6", link}.read(m)
+	return disabled == "0"
+}
 
 func (l Link) handle() netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: int(l.Index), Name: l.Name}}

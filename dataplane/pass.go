@@ -61,7 +61,8 @@ func (p *pass) run(hosts Hosts, vacancies Vacancies) (*Report, error) {
 	for i, n := range p.gateway.Networks {
 		r := &report.Networks[i]
 		r.Link = p.machine.link(r.Link.Index)
-		r.Ready = r.Link.Up && p.machine.has(networkAddresses(n, r.Link.Index)[0])
+		missing := slices.IndexFunc(networkAddresses(n, r), func(a address) bool { return !p.machine.has(a) })
+		r.Ready, r.IPv6 = r.Link.Up && missing != 0, r.IPv6 && missing < 0
 		if r.Problem != nil && r.Problem.Reason == KernelRefused && err == nil {
 			errs = append(errs, errors.New(r.Problem.Message))
 		}
@@ -90,7 +91,7 @@ func (p *pass) enforce(report *Report, public []address, vacancies Vacancies) er
 	if result.Drift != "" && p.installed {
 		p.drift = append(p.drift, "nftables: "+result.Drift)
 	}
-	if err := p.syncSettings(wantedSettings(policy, p.gateway.Timeouts)); err != nil {
+	if err := p.syncSettings(append(wantedSettings(policy, p.gateway.Timeouts), p.ipv6Settings(report)...)); err != nil {
 		return err
 	}
 	p.installed, p.resumed = true, false
@@ -98,7 +99,7 @@ func (p *pass) enforce(report *Report, public []address, vacancies Vacancies) er
 	wanted := slices.Clone(public)
 	for i, n := range p.gateway.Networks {
 		if r := &report.Networks[i]; r.Link.Index != 0 {
-			addresses := networkAddresses(n, r.Link.Index)
+			addresses := networkAddresses(n, r)
 			wanted = append(wanted, addresses...)
 			if err := p.bringUp(r.Link, addresses); err != nil {
 				r.Problem = refused(err)

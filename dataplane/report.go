@@ -46,6 +46,7 @@ type NetworkReport struct {
 	Link    Link
 	Pool    []netip.Addr // the public addresses that hosts leave from
 	Ready   bool         // the link is up and has the gateway's address, so hosts can be served
+	IPv6    bool         // and over IPv6 too
 }
 
 // TranslationReport is the state of one forward or static NAT.
@@ -85,6 +86,7 @@ const (
 	ShadowsListener Reason = "SHADOWS_LISTENER"
 	ShadowsAPI      Reason = "SHADOWS_API"
 	PrimaryAddress  Reason = "PRIMARY_ADDRESS"
+	IPv6Disabled    Reason = "IPV6_DISABLED"
 	KernelRefused   Reason = "KERNEL_REFUSED"
 )
 
@@ -93,6 +95,7 @@ const (
 	ForeignDropPolicy Reason = "FOREIGN_DROP_POLICY"
 	RuleHidden        Reason = "RULE_HIDDEN"
 	AllowOpensNothing Reason = "ALLOW_OPENS_NOTHING"
+	NoIPv6Uplink      Reason = "NO_IPV6_UPLINK"
 	NoCarrier         Reason = "NO_CARRIER"
 	LedgerProblem     Reason = "LEDGER_PROBLEM"
 	ListenersUnknown  Reason = "LISTENERS_UNKNOWN"

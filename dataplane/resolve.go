@@ -26,13 +26,13 @@ type resolver struct {
 	hosts     Hosts
 
 	*Report
-	ready    map[*spec.Network]bool
-	onUplink map[netip.Addr]bool
+	ready, ready6 map[*spec.Network]bool
+	onUplink      map[netip.Addr]bool
 }
 
 func (r resolver) resolve() *Report {
 	r.Report = &Report{policy: &ruleset.Policy{Rules: r.gateway.Rules, Firewall: r.gateway.Firewall}}
-	r.ready, r.onUplink = map[*spec.Network]bool{}, map[netip.Addr]bool{}
+	r.ready, r.ready6, r.onUplink = map[*spec.Network]bool{}, map[*spec.Network]bool{}, map[netip.Addr]bool{}
 	r.uplink()
 	for _, n := range r.gateway.Networks {
 		r.Networks = append(r.Networks, r.network(n))
@@ -49,7 +49,7 @@ func (r *resolver) uplink() {
 		return
 	}
 	for _, a := range r.seen.addresses {
-		if a.Link != u.Link.Index {
+		if a.Link != u.Link.Index || a.Prefix == routerPrefix {
 			continue
 		}
 		u.Addresses, r.onUplink[a.Prefix.Addr()] = append(u.Addresses, a.Prefix.Addr()), true
@@ -57,7 +57,7 @@ func (r *resolver) uplink() {
 			u.Primary = a.Prefix.Addr()
 		}
 	}
-	r.policy.Uplink = u.Link.Index
+	r.policy.Uplink, r.policy.Primary6 = u.Link.Index, r.primary6(u.Link.Index)
 
 	switch {
 	case !u.Link.Up:
@@ -65,6 +65,28 @@ func (r *resolver) uplink() {
 	case len(u.Addresses) == 0:
 		u.Problem = pending(NoPublicAddress, "waiting for an address on %s", u.Link.Name)
 	}
+}
+
+// primary6 prefers an address that lasts, then a global one, then the system's own.
+// The kernel lists the newest first, so its order would change with every addition.
+func (r *resolver) primary6(uplink ruleset.Link) netip.Addr {
+	candidates := slices.DeleteFunc(slices.Clone(r.seen.addresses), func(a address) bool {
+		return a.Link != uplink || !a.Prefix.Addr().Is6() || a.Prefix == routerPrefix
+	})
+	if len(candidates) == 0 {
+		return netip.Addr{}
+	}
+	faults := func(a address) (n int) {
+		for _, fault := range []bool{slices.Contains(r.seen.fleeting, a), a.Prefix.Addr().IsPrivate(), slices.Contains(r.added, a)} {
+			if n *= 2; fault {
+				n++
+			}
+		}
+		return n
+	}
+	return slices.MinFunc(candidates, func(a, b address) int {
+		return cmp.Or(faults(a)-faults(b), a.Prefix.Addr().Compare(b.Prefix.Addr()))
+	}).Prefix.Addr()
 }
 
 func (r *resolver) network(n *spec.Network) NetworkReport {
@@ -83,7 +105,11 @@ func (r *resolver) network(n *spec.Network) NetworkReport {
 		Network: n, Link: link.Index, Pool: pool,
 		Draining: slices.DeleteFunc(slices.Clone(n.NAT.Draining), func(addr netip.Addr) bool { return !r.onUplink[addr] }),
 	})
-	return NetworkReport{Problem: cmp.Or(problem, natProblem), Link: link, Pool: pool}
+	ipv6 := n.IPv6 != nil && problem == nil && r.seen.runsIPv6(link.Index)
+	if r.ready6[n] = ipv6; n.IPv6 != nil && problem == nil && !ipv6 {
+		problem = failed(IPv6Disabled, "IPv6 is disabled on %s or in the kernel; IPv4 is served", link.Name)
+	}
+	return NetworkReport{Problem: cmp.Or(problem, natProblem), Link: link, Pool: pool, IPv6: ipv6}
 }
 
 // pool returns the public addresses that a network's hosts can leave from.
@@ -155,9 +181,12 @@ func (r *resolver) networkConflict(n *spec.Network, link Link) *Problem {
 		}
 	}
 	for _, a := range r.seen.addresses {
-		if a.Link != link.Index && a.Prefix.Overlaps(n.Subnet) && !slices.Contains(r.added, a) {
-			return failed(SubnetOverlap, "%s overlaps %s on %s", n.Subnet, a.Prefix, r.seen.link(a.Link).Name).
-				blaming("subnet", n.Subnet)
+		own, field := n.Subnet, "subnet"
+		if a.Prefix.Addr().Is6() && n.IPv6 != nil {
+			own, field = n.IPv6.Prefix, "ipv6.prefix"
+		}
+		if a.Link != link.Index && a.Prefix.Overlaps(own) && !slices.Contains(r.added, a) {
+			return failed(SubnetOverlap, "%s overlaps %s on %s", own, a.Prefix, r.seen.link(a.Link).Name).blaming(field, own)
 		}
 	}
 	return nil

@@ -69,7 +69,7 @@ func (r *resolver) staticConflict(s *spec.StaticNAT) *Problem {
 }
 
 func (r *resolver) locate(t spec.Target, family spec.Family) (netip.Addr, *Problem) {
-	if !r.ready[t.Network] {
+	if !r.ready[t.Network] || family == spec.IPv6 && !r.ready6[t.Network] {
 		return netip.Addr{}, pending(NetworkNotReady, "waiting for network %s", t.Network.Name)
 	}
 	if t.Reservation == nil {

@@ -91,6 +91,30 @@ func wantedSettings(p *ruleset.Policy, timeouts spec.Timeouts) []setting {
 	return wanted
 }
 
+const acceptRA = "ipv6/conf/*/accept_ra"
+
+// ipv6Settings turns IPv6 forwarding on while a network needs it. It is one global
+// switch, and a link whose accept_ra is 1 loses its learnt default route to it.
+func (p *pass) ipv6Settings(report *Report) (wanted []setting) {
+	if !slices.ContainsFunc(report.Networks, func(n NetworkReport) bool { return n.IPv6 }) {
+		return nil
+	}
+	for _, link := range p.machine.links {
+		s := sysctl{acceptRA, link.Index}
+		switch value, _ := s.read(p.machine); {
+		case link.loopback || value == "":
+		case slices.ContainsFunc(report.Networks, func(n NetworkReport) bool { return n.Link.Index == link.Index }):
+			wanted = append(wanted, setting{s, "0"}) // no host may become the gateway's router
+		case value == "1" || value == "2" && hasSysctl(p.ledger.Originals, s):
+			wanted = append(wanted, setting{s, "2"})
+		case !slices.Contains(p.settings, setting{s, "0"}):
+			// Its owner reads advertisements in user space, or not at all: there is nothing to restore.
+			p.ledger.Originals = slices.DeleteFunc(p.ledger.Originals, func(o setting) bool { return o.sysctl == s })
+		}
+	}
+	return append(wanted, setting{sysctl{Path: "ipv6/conf/all/forwarding"}, "1"})
+}
+
 func (p *pass) syncSettings(wanted []setting) error {
 	errs := []error{p.restoreSettings(wanted)}
 	var inForce []setting
@@ -147,6 +171,9 @@ func hasSysctl(settings []setting, s sysctl) bool {
 
 func (d *Dataplane) settingsTouched() bool {
 	return slices.ContainsFunc(d.settings, func(s setting) bool {
+		if s.Path == acceptRA && s.Link != d.flowsJudgedBy.Uplink {
+			return false // there may be hundreds of links; any pass mends theirs
+		}
 		value, err := s.read(d.machine)
 		return err != nil || value != s.Value
 	})

@@ -34,14 +34,12 @@ func newConfig(g *spec.Gateway, pins Pins) *config {
 	for _, r := range g.Reservations {
 		n := c.networks[r.Network.Name.Key()]
 		n.byMAC[r.MAC], n.byName[r.Name.Key()] = r, r
-		for _, family := range familiesOf(r.Network) {
+		for _, family := range r.Network.Families() {
 			n.byAddr[c.pins.Address(r, family)] = r
 		}
 	}
 	return c
 }
-
-func familiesOf(*spec.Network) []spec.Family { return []spec.Family{spec.IPv4} }
 
 func scopeOf(n *spec.Network, family spec.Family) lease.Scope {
 	return lease.Scope{Network: n.Name.Key(), Family: family}
@@ -63,7 +61,7 @@ func (c *config) plans() []lease.Plan {
 	var plans []lease.Plan
 	withheld := withheldAddresses(c.gateway)
 	for _, n := range c.networks {
-		for _, family := range familiesOf(n.Network) {
+		for _, family := range n.Families() {
 			plan := planOf(n.Network, family)
 			plan.Reserved, plan.Withheld = make(map[spec.MAC]netip.Addr, len(n.byMAC)), map[netip.Addr]bool{}
 			for mac, r := range n.byMAC {
@@ -81,8 +79,9 @@ func (c *config) plans() []lease.Plan {
 }
 
 func planOf(n *spec.Network, family spec.Family) lease.Plan {
+	own := n.Addressing(family)
 	return lease.Plan{
-		Scope: scopeOf(n, family), Hosts: n.Hosts(), Gateway: n.Address, Pool: n.DHCP.Pool, Timers: n.DHCP.Timers,
+		Scope: scopeOf(n, family), Hosts: own.Hosts, Gateway: own.Gateway, Pool: own.Pool, Timers: n.DHCP.Timers,
 		Enabled: n.DHCP.Enabled, Dynamic: n.DHCP.Dynamic, Probe: n.DHCP.Probe,
 	}
 }

@@ -48,14 +48,14 @@ func (s *Server) receive4(l *link, limit *senderLimit, sender spec.MAC, packet [
 		!limit.allow(spec.MAC(d.payload[chaddrOffset:]), time.Duration(s.clock.Now())) {
 		return
 	}
-	r, ok := parseRequest4(l.network, sender, d)
+	r, ok := parseRequest4(l.scope.Network, sender, d)
 	if !ok {
 		return
 	}
 	s.handle(r.host, func(now lease.Instant) bool {
 		reply, done := s.answer4(now, r)
 		if reply != nil {
-			s.outbox = append(s.outbox, func() { l.v4.sendAll(reply()) })
+			s.outbox = append(s.outbox, func() { l.dhcp.sendAll(reply()) })
 		}
 		return done
 	})

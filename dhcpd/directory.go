@@ -32,7 +32,7 @@ func (d Directory) Addresses(name string) (found []netip.Addr) {
 	if !known {
 		return nil
 	}
-	for _, family := range familiesOf(n.Network) {
+	for _, family := range n.Families() {
 		host := lease.Host{Scope: scopeOf(n.Network, family), MAC: mac}
 		if addr := s.book.Locate(host); addr.IsValid() {
 			found = append(found, addr)

@@ -1,19 +1,23 @@
 package dhcpd
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/mdlayher/ndp"
 	"github.com/mdlayher/packet"
 	"github.com/mdlayher/socket"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/gwagent/gwagent/dhcpd/lease"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -23,51 +27,115 @@ const (
 	sendTimeout   = 100 * time.Millisecond
 )
 
-var broadcastMAC = spec.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
-
 // Link is a network's interface.
 type Link struct {
 	Index   int
 	MAC     spec.MAC
 	Carrier bool
+	IPv6    bool // it has the gateway's IPv6 addresses
 }
 
-// link is the sockets of one network. Each has its own queue and its own
-// reader, so a flood on one network delays no other.
+// endpoint is what a link's sockets are opened for.
+type endpoint struct {
+	Index      int
+	MAC        spec.MAC
+	servesDHCP bool // or only router advertisements
+}
+
+// link is the sockets of one family of one network. Each has its own queue and
+// its own reader, so a flood on one network delays no other.
 type link struct {
-	Link    // Carrier is guarded by the server's lock
-	network spec.Name
+	endpoint
+	scope lease.Scope
 
-	v4, arp wire
-	prober  *prober
-	closers []io.Closer
-	readers sync.WaitGroup
+	dhcp, neighbours wire // for IPv6, the same
+	prober           *prober
+	closers          []io.Closer
+	readers          sync.WaitGroup
+
+	// Guarded by the server's lock.
+	Carrier    bool
+	advertiser *advertiser // for IPv6
 }
 
-func openLink(network spec.Name, id Link) (_ *link, err error) {
-	l := &link{Link: id, network: network}
-	defer func() {
-		if err != nil {
-			l.close()
-		}
-	}()
-	if err := l.holdPort(unix.AF_INET, &unix.SockaddrInet4{Port: serverPort4}); err != nil {
-		return nil, fmt.Errorf("listen on udp port %d: %w", serverPort4, err)
+func openLink(scope lease.Scope, e endpoint) (*link, error) {
+	l := &link{endpoint: e, scope: scope}
+	l.prober = newProber(l.ask)
+	open := l.open4
+	if scope.Family == spec.IPv6 {
+		open = l.open6
 	}
-	if l.v4, err = l.tap(unix.ETH_P_IP, filterDHCP4); err != nil {
+	if err := open(); err != nil {
+		l.close()
 		return nil, err
 	}
-	if l.arp, err = l.tap(unix.ETH_P_ARP, nil); err != nil {
-		return nil, err
-	}
-	l.prober = newProber(l.askARP)
 	return l, nil
+}
+
+func (l *link) open4() (err error) {
+	if _, err := l.holdPort(unix.AF_INET, &unix.SockaddrInet4{Port: serverPort4}); err != nil {
+		return fmt.Errorf("listen on udp port %d: %w", serverPort4, err)
+	}
+	if l.dhcp, err = l.tap(unix.ETH_P_IP, filterDHCP4); err != nil {
+		return err
+	}
+	l.neighbours, err = l.tap(unix.ETH_P_ARP, nil)
+	return err
+}
+
+func (l *link) open6() error {
+	if l.servesDHCP {
+		conn, err := l.holdPort(unix.AF_INET6, &unix.SockaddrInet6{Port: serverPort6})
+		if err == nil {
+			// Joining is what makes the card and snooping switches pass the group on.
+			group := unix.IPv6Mreq{Multiaddr: allServers6.As16(), Interface: uint32(l.Index)}
+			request, _ := binary.Append(nil, binary.NativeEndian, group) // cannot fail: its size is fixed
+			err = conn.SetsockoptString(unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, string(request))
+		}
+		if err != nil {
+			return fmt.Errorf("listen on udp port %d: %w", serverPort6, err)
+		}
+	}
+	var err error
+	l.dhcp, err = l.tap(unix.ETH_P_IPV6, filterIPv6)
+	l.neighbours, l.advertiser = l.dhcp, &advertiser{}
+	return err
 }
 
 func (l *link) serve(s *Server) {
 	var limit senderLimit
-	l.readers.Go(func() { l.v4.read(func(from spec.MAC, p []byte) { s.receive4(l, &limit, from, p) }) })
-	l.readers.Go(func() { l.arp.read(func(_ spec.MAC, p []byte) { l.hearARP(p) }) })
+	if l.scope.Family == spec.IPv6 {
+		l.readers.Go(func() { l.dhcp.read(func(from spec.MAC, p []byte) { s.receive6(l, &limit, from, p) }) })
+		return
+	}
+	l.readers.Go(func() { l.dhcp.read(func(from spec.MAC, p []byte) { s.receive4(l, &limit, from, p) }) })
+	l.readers.Go(func() {
+		l.neighbours.read(func(from spec.MAC, p []byte) { l.prober.heard(neighbour.Claim(unix.ETH_P_ARP, p), from) })
+	})
+}
+
+func (s *Server) receive6(l *link, limit *senderLimit, sender spec.MAC, packet []byte) {
+	// Even a machine that floods has its answers to probes heard.
+	l.prober.heard(neighbour.Claim(unix.ETH_P_IPV6, packet), sender)
+	if !sender.IsHost() || !limit.allow(sender, time.Duration(s.clock.Now())) {
+		return
+	}
+	if d, ok := parseUDP6(packet); ok {
+		s.receiveDHCP6(l, sender, d)
+		return
+	}
+	m, from := neighbour.ReadDiscovery(packet)
+	if _, ok := m.(*ndp.RouterSolicitation); ok {
+		s.update(func(now lease.Instant) { s.solicited(now, l, from, sender) })
+	}
+}
+
+func (l *link) ask(gateway, target netip.Addr) error {
+	f, err := neighbour.Ask(l.MAC, gateway, target)
+	if err != nil {
+		return err
+	}
+	return l.neighbours.send(f.To, f.Payload)
 }
 
 func (l *link) close() {
@@ -79,13 +147,13 @@ func (l *link) close() {
 
 // holdPort binds a UDP socket that takes nothing in. Without it, each unicast
 // renewal would draw an ICMP error, and a second server would go unnoticed.
-func (l *link) holdPort(family int, port unix.Sockaddr) error {
+func (l *link) holdPort(family int, port unix.Sockaddr) (*socket.Conn, error) {
 	conn, err := socket.Socket(family, unix.SOCK_DGRAM, 0, "dhcp", nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	l.closers = append(l.closers, conn)
-	return errors.Join(
+	return conn, errors.Join(
 		conn.SetBPF([]bpf.RawInstruction{{Op: unix.BPF_RET}}),
 		conn.SetsockoptInt(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, l.Index),
 		conn.Bind(port),
@@ -151,28 +219,4 @@ func (w wire) send(to spec.MAC, payload []byte) error {
 	}
 	_, err := w.conn.WriteTo(payload, &packet.Addr{HardwareAddr: to[:]})
 	return err
-}
-
-// senderLimit sheds a flood from one MAC before it is parsed, in fixed memory.
-// Two MACs that share a slot only reset each other's count.
-type senderLimit [1024]struct {
-	mac    spec.MAC
-	count  uint16
-	second time.Duration
-}
-
-const messagesPerSecond = 100
-
-var limitSeed = maphash.MakeSeed()
-
-func (l *senderLimit) allow(mac spec.MAC, now time.Duration) bool {
-	slot := &l[maphash.Comparable(limitSeed, mac)%uint64(len(l))]
-	if second := now.Truncate(time.Second); slot.mac != mac || slot.second != second {
-		slot.mac, slot.second, slot.count = mac, second, 0
-	}
-	if slot.count == messagesPerSecond {
-		return false
-	}
-	slot.count++
-	return true
 }

@@ -36,8 +36,8 @@ func authentication(kind byte, value [16]byte) dhcpv4.Option {
 }
 
 func (s *Server) nudge(nudge lease.Nudge) {
-	if l := s.links[nudge.Network]; l != nil && nudge.Family == spec.IPv4 {
-		s.outbox = append(s.outbox, func() { l.v4.sendAll([]frame{nudge4(nudge)}) })
+	if l := s.links[nudge.Scope]; l != nil && nudge.Family == spec.IPv4 {
+		s.outbox = append(s.outbox, func() { l.dhcp.sendAll([]frame{nudge4(nudge)}) })
 	}
 }
 

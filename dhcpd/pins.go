@@ -21,21 +21,19 @@ type Pin struct {
 
 // Address returns a reservation's address: declared or else pinned.
 func (p Pins) Address(r *spec.Reservation, family spec.Family) netip.Addr {
-	if addr := declared(r, family); addr.IsValid() {
+	if addr := r.Declared(family); addr.IsValid() {
 		return addr
 	}
 	return p[Pin{r.Name.Key(), family}]
 }
-
-func declared(r *spec.Reservation, _ spec.Family) netip.Addr { return r.IP }
 
 // Pin chooses the pins that a gateway would have, and changes nothing.
 func (s *Server) Pin(g *spec.Gateway) (Pins, spec.Violations) {
 	p := pinner{Server: s, pins: Pins{}, taken: map[netip.Addr]bool{}, cursors: map[lease.Scope]netip.Addr{}}
 	var open []unpinned
 	for _, r := range g.Reservations {
-		for _, family := range familiesOf(r.Network) {
-			if addr := declared(r, family); addr.IsValid() {
+		for _, family := range r.Network.Families() {
+			if addr := r.Declared(family); addr.IsValid() {
 				p.taken[addr] = true
 			} else {
 				open = append(open, unpinned{r, family})
@@ -64,7 +62,7 @@ func (s *Server) Pin(g *spec.Gateway) (Pins, spec.Violations) {
 	var violations spec.Violations
 	for _, u := range open {
 		violations = append(violations, spec.Violation{
-			Reason: spec.Conflict, Path: spec.Path("reservations", u.Name) + ".ip",
+			Reason: spec.Conflict, Path: spec.Path("reservations", u.Name) + map[spec.Family]string{spec.IPv4: ".ip", spec.IPv6: ".ipv6"}[u.family],
 			Message: fmt.Sprintf("the pool of network %s has no free address to pin; declare one, or widen the pool", u.Network.Name),
 		})
 	}

@@ -1,12 +1,9 @@
 package dhcpd
 
 import (
-	"net"
 	"net/netip"
 	"sync"
 	"time"
-
-	"github.com/mdlayher/arp"
 
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -87,30 +84,4 @@ func (p *prober) finish(target netip.Addr, this *probe, answer spec.MAC, sent bo
 	if current {
 		this.done(answer, sent)
 	}
-}
-
-// askARP asks from the gateway's address. From 0.0.0.0, a client that is
-// checking the same address would see a rival, and decline it.
-func (l *link) askARP(gateway, target netip.Addr) error {
-	request, err := arp.NewPacket(arp.OperationRequest, l.MAC[:], gateway, make(net.HardwareAddr, len(l.MAC)), target)
-	if err != nil {
-		return err
-	}
-	payload, err := request.MarshalBinary()
-	if err != nil {
-		return err
-	}
-	return l.arp.send(broadcastMAC, payload)
-}
-
-func (l *link) hearARP(payload []byte) {
-	var p arp.Packet
-	if p.UnmarshalBinary(payload) != nil || len(p.SenderHardwareAddr) != len(spec.MAC{}) {
-		return
-	}
-	addr := p.SenderIP
-	if addr.IsUnspecified() {
-		addr = p.TargetIP // a client checking the address that it is about to use
-	}
-	l.prober.heard(addr, spec.MAC(p.SenderHardwareAddr))
 }

@@ -12,6 +12,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/gwagent/gwagent/dhcpd/lease"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -64,7 +65,7 @@ func (r *request4) grant(n *spec.Network, kind dhcpv4.MessageType, a lease.Answe
 	case r.isRenewal() || !a.Addr.IsValid():
 		m.ClientIPAddr, to, mac = r.ClientIPAddr, r.clientAddr, r.sender
 	case r.IsBroadcast():
-		to, mac = broadcast4, broadcastMAC
+		to, mac = broadcast4, neighbour.Broadcast
 	}
 	payload := r.withSettings(m, settings4(n))
 	if r.relay.IsValid() {
@@ -138,7 +139,7 @@ func (r *request4) refuse(from netip.Addr) []frame {
 		return []frame{r.toRelay(from, m.ToBytes())}
 	}
 	payload := m.ToBytes()
-	broadcast := toClient(from, broadcastMAC, broadcast4, payload)
+	broadcast := toClient(from, neighbour.Broadcast, broadcast4, payload)
 	if r.isRenewal() {
 		return []frame{toClient(from, r.sender, r.clientAddr, payload), broadcast}
 	}

@@ -47,8 +47,8 @@ func newRig(g *spec.Gateway) *rig {
 	r := &rig{now: lease.Instant(time.Second)}
 	clock := lease.Clock{Now: func() lease.Instant { return r.now }, Wall: time.Now}
 	r.Server = newServer(slog.New(slog.DiscardHandler), Events{func() {}, func() {}}, clock, &lease.Store{}, nil)
-	r.link = &link{network: "app", v4: wire{&r.out}}
-	r.links["app"] = r.link
+	r.link = &link{scope: lease.Scope{Network: "app", Family: spec.IPv4}, dhcp: wire{&r.out}}
+	r.links[r.link.scope] = r.link
 	r.apply(g)
 	return r
 }

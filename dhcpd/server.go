@@ -5,7 +5,9 @@ package dhcpd
 
 import (
 	"log/slog"
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,7 +42,7 @@ type Server struct {
 	mu       sync.Mutex
 	book     *lease.Book
 	config   *config
-	links    map[spec.Name]*link
+	links    map[lease.Scope]*link
 	waiting  map[lease.Host]waiter
 	rivals   map[spec.Name]rival
 	storeErr error
@@ -77,13 +79,13 @@ func newServer(log *slog.Logger, events Events, clock lease.Clock, store *lease.
 		log: log, chatter: rate.NewLimiter(20, 200), events: events, clock: clock,
 		writer: newWriter(store), stop: make(chan struct{}),
 		book: lease.NewBook(clock.Now(), records), config: &config{},
-		links: map[spec.Name]*link{}, waiting: map[lease.Host]waiter{}, rivals: map[spec.Name]rival{},
+		links: map[lease.Scope]*link{}, waiting: map[lease.Host]waiter{}, rivals: map[spec.Name]rival{},
 	}
 }
 
-// Close stops serving. Hosts keep their leases.
+// Close stops serving. Hosts keep their leases and their routes.
 func (s *Server) Close() error {
-	s.Serve(nil)
+	closeAll(slices.Collect(maps.Values(s.links)))
 	close(s.stop)
 	s.running.Wait()
 	return s.writer.store.Close()
@@ -182,13 +184,13 @@ func (s *Server) wake(now lease.Instant, host lease.Host) {
 }
 
 func (s *Server) startProbe(now lease.Instant, p lease.Probe) {
-	l, n := s.links[p.Network], s.config.networks[p.Network]
+	l, n := s.links[p.Scope], s.config.networks[p.Network]
 	if l == nil || n == nil || !l.Carrier {
 		s.book.Probed(now, p, spec.MAC{}, false)
 		return
 	}
 	s.outbox = append(s.outbox, func() {
-		l.prober.start(n.Address, p.Addr, p.Patient, func(answer spec.MAC, sent bool) {
+		l.prober.start(n.Addressing(p.Family).Gateway, p.Addr, p.Patient, func(answer spec.MAC, sent bool) {
 			s.update(func(now lease.Instant) { s.book.Probed(now, p, answer, sent && l.Carrier) })
 		})
 	})
@@ -221,6 +223,9 @@ func (s *Server) keepTime() {
 
 func (s *Server) tick(now lease.Instant) {
 	s.book.Tick(now)
+	for _, l := range s.links {
+		s.advertise(now, l)
+	}
 	for host, w := range s.waiting {
 		if now > w.since.Add(maxWait) {
 			delete(s.waiting, host)
@@ -246,48 +251,4 @@ func (s *Server) logEvent(e lease.Event) {
 		attrs = append(attrs, "reservation", r.Name)
 	}
 	s.outbox = append(s.outbox, func() { s.log.Info(string(e.Kind), attrs...) })
-}
-
-// Serve makes the server listen on exactly these links, keyed by network. It
-// keeps the sockets that are still right, and returns why it could not open
-// others. Only one goroutine may call it at a time.
-func (s *Server) Serve(wanted map[spec.Name]Link) map[spec.Name]error {
-	var stale []*link
-	s.mu.Lock()
-	for network, l := range s.links {
-		if w, ok := wanted[network]; ok && w.Index == l.Index && w.MAC == l.MAC {
-			l.Carrier = w.Carrier
-		} else {
-			stale = append(stale, l)
-			delete(s.links, network)
-		}
-	}
-	s.mu.Unlock()
-	closeAll(stale)
-
-	failures := map[spec.Name]error{}
-	for network, w := range wanted {
-		if s.links[network] != nil {
-			continue
-		}
-		l, err := openLink(network, w)
-		if err != nil {
-			failures[network] = err
-			continue
-		}
-		s.mu.Lock()
-		s.links[network] = l
-		s.mu.Unlock()
-		l.serve(s)
-	}
-	return failures
-}
-
-// Closing a packet socket waits out a grace period, so they close side by side.
-func closeAll(links []*link) {
-	var closing sync.WaitGroup
-	for _, l := range links {
-		closing.Go(l.close)
-	}
-	closing.Wait()
 }

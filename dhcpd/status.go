@@ -92,7 +92,7 @@ func (s *Server) Health() Health {
 		return h
 	}
 	for _, n := range s.config.gateway.Networks {
-		for _, family := range familiesOf(n) {
+		for _, family := range n.Families() {
 			if h.Pools[scopeOf(n, family)].Exhausted {
 				warn(string(lease.PoolExhausted), "network %s has no free IPv%d address for a new host", n.Name, family)
 			}

@@ -5,7 +5,11 @@ import (
 	"net/netip"
 
 	"golang.org/x/net/bpf"
+	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
+
+	"github.com/gwagent/gwagent/internal/neighbour"
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 const ipv4HeaderLen, udpHeaderLen = 20, 8
@@ -19,6 +23,18 @@ var filterDHCP4 = []bpf.Instruction{
 	bpf.LoadMemShift{Off: 0},
 	bpf.LoadIndirect{Off: 2, Size: 2},
 	bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: serverPort4, SkipTrue: 1},
+}
+
+// filterIPv6 passes UDP to the server's port, and neighbour discovery.
+var filterIPv6 = []bpf.Instruction{
+	bpf.LoadAbsolute{Off: 6, Size: 1},
+	bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: unix.IPPROTO_UDP, SkipTrue: 2},
+	bpf.LoadAbsolute{Off: neighbour.IPv6HeaderLen + 2, Size: 2},
+	bpf.JumpIf{Cond: bpf.JumpEqual, Val: serverPort6, SkipTrue: 4, SkipFalse: 5},
+	bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: unix.IPPROTO_ICMPV6, SkipTrue: 4},
+	bpf.LoadAbsolute{Off: neighbour.IPv6HeaderLen, Size: 1},
+	bpf.JumpIf{Cond: bpf.JumpLessThan, Val: uint32(ipv6.ICMPTypeRouterSolicitation), SkipTrue: 2},
+	bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: uint32(ipv6.ICMPTypeNeighborAdvertisement), SkipTrue: 1},
 }
 
 // datagram is a UDP datagram and its IP header.
@@ -37,6 +53,13 @@ func parseUDP4(p []byte) (datagram, bool) {
 		return datagram{}, false
 	}
 	return parseUDP(netip.AddrFrom4([4]byte(p[12:])), netip.AddrFrom4([4]byte(p[16:])), p[headerLen:])
+}
+
+func parseUDP6(p []byte) (datagram, bool) {
+	if len(p) < neighbour.IPv6HeaderLen || p[0]>>4 != 6 || p[6] != unix.IPPROTO_UDP {
+		return datagram{}, false
+	}
+	return parseUDP(netip.AddrFrom16([16]byte(p[8:])), netip.AddrFrom16([16]byte(p[24:])), p[neighbour.IPv6HeaderLen:])
 }
 
 func parseUDP(from, to netip.Addr, p []byte) (datagram, bool) {
@@ -58,19 +81,23 @@ func parseUDP(from, to netip.Addr, p []byte) (datagram, bool) {
 // that read it from a packet socket of their own check them.
 func (d datagram) packet() []byte {
 	length := udpHeaderLen + len(d.payload)
-	p := make([]byte, ipv4HeaderLen+udpHeaderLen, ipv4HeaderLen+length)
-	p[0], p[8], p[9] = 0x45, 64, unix.IPPROTO_UDP
-	binary.BigEndian.PutUint16(p[2:], uint16(ipv4HeaderLen+length))
-	copy(p[12:], d.from.Addr().AsSlice())
-	copy(p[16:], d.to.Addr().AsSlice())
-	binary.BigEndian.PutUint16(p[10:], checksum(0, p[:ipv4HeaderLen]))
+	from, to := d.from.Addr().AsSlice(), d.to.Addr().AsSlice()
+	var p []byte
+	if d.to.Addr().Is6() {
+		p = neighbour.IPv6Header(d.from.Addr(), d.to.Addr(), spec.UDP, length)
+	} else {
+		p = append(make([]byte, 0, ipv4HeaderLen+length), 0x45, 0, 0, 0, 0, 0, 0, 0, 64, unix.IPPROTO_UDP, 0, 0)
+		p = append(append(p, from...), to...)
+		binary.BigEndian.PutUint16(p[2:], uint16(ipv4HeaderLen+length))
+		binary.BigEndian.PutUint16(p[10:], checksum(0, p))
+	}
 
+	start := len(p)
+	for _, field := range []uint16{d.from.Port(), d.to.Port(), uint16(length), 0} {
+		p = binary.BigEndian.AppendUint16(p, field)
+	}
 	p = append(p, d.payload...)
-	udp := p[ipv4HeaderLen:]
-	binary.BigEndian.PutUint16(udp, d.from.Port())
-	binary.BigEndian.PutUint16(udp[2:], d.to.Port())
-	binary.BigEndian.PutUint16(udp[4:], uint16(length))
-	binary.BigEndian.PutUint16(udp[6:], checksum(unix.IPPROTO_UDP+uint32(length), p[12:ipv4HeaderLen], udp))
+	binary.BigEndian.PutUint16(p[start+6:], checksum(unix.IPPROTO_UDP+uint32(length), from, to, p[start:]))
 	return p
 }
 

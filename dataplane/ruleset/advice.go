@@ -53,7 +53,7 @@ func (p *Policy) Review() (advice []Advice) {
 // covers reports whether a matches every packet that b does.
 func covers(a, b *spec.Rule) bool {
 	addresses := func(a, b spec.Ranges) bool {
-		return a == nil || b != nil && a.Covers(b) || b == nil && a.Covers(everywhere)
+		return a == nil || b != nil && a.Covers(b) || b == nil && a.Covers(spec.Everywhere)
 	}
 	icmp := func(a, b spec.OptionalByte) bool { return !a.Given || a == b }
 	return listCovers(a.Ports, b.Ports, func(a, b spec.PortRange) bool { return a.Contains(b.First) && a.Contains(b.Last) }) &&
@@ -61,8 +61,6 @@ func covers(a, b *spec.Rule) bool {
 		addresses(a.Sources, b.Sources) && addresses(a.Destinations, b.Destinations) &&
 		icmp(a.ICMPType, b.ICMPType) && icmp(a.ICMPCode, b.ICMPCode)
 }
-
-var everywhere = spec.RangesOf(netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0"))
 
 // listCovers compares two lists, either of which means everything if it is empty.
 func listCovers[T any](a, b []T, includes func(a, b T) bool) bool {
@@ -88,7 +86,10 @@ func (p *Policy) reaches(c class, r *spec.Rule) bool {
 	case toForward:
 		return p.reachesForward(r)
 	case toHost:
-		return slices.ContainsFunc(p.StaticNATs, func(s StaticNAT) bool { return between(everywhere.Of(spec.IPv4), only(s.PublicIP)) })
+		return slices.ContainsFunc(p.StaticNATs, func(s StaticNAT) bool { return between(spec.Everywhere.Of(spec.IPv4), only(s.PublicIP)) }) ||
+			anyNetwork(func(n Network, own spec.Ranges) bool {
+				return n.routes(own[0].From()) && between(spec.Everywhere.Of(spec.IPv6), own)
+			})
 	case toUplink:
 		outside := r.Destinations == nil || !linkLocalRanges.Covers(r.Destinations)
 		return outside && anyNetwork(func(n Network, own spec.Ranges) bool {
@@ -132,4 +133,4 @@ func (p *Policy) reachesForward(r *spec.Rule) bool {
 
 func only(addr netip.Addr) spec.Ranges { return spec.Ranges{netipx.IPRangeFrom(addr, addr)} }
 
-func sameFamily(addr netip.Addr) spec.Ranges { return everywhere.Of(spec.FamilyOf(addr)) }
+func sameFamily(addr netip.Addr) spec.Ranges { return spec.Everywhere.Of(spec.FamilyOf(addr)) }

@@ -85,6 +85,10 @@ type compiler struct {
 func compile(p *Policy, forwards []Forward) *Table {
 	c := &compiler{Policy: p, families: []*family{ipv4}, defined: map[string]bool{}}
 	c.networks = slices.SortedFunc(slices.Values(p.Networks), func(a, b Network) int { return a.Subnet.Addr().Compare(b.Subnet.Addr()) })
+	if slices.ContainsFunc(p.Networks, func(n Network) bool { return n.IPv6 != nil }) ||
+		slices.ContainsFunc(p.Forwards, func(f Forward) bool { return f.Public.Is6() }) {
+		c.families = append(c.families, ipv6)
+	}
 	for _, cause := range Causes {
 		c.table.Counters = append(c.table.Counters, cause.Counter())
 	}
@@ -206,8 +210,23 @@ func (c *compiler) transit() {
 		rule(ctStatus.has(statusConfirmed), accept),
 		rule(ctState.has(expr.CtStateBitRELATED), accept),
 		rule(iif.notIn(named), oif.in(uplink), goTo("from_unnamed")),
+	)
+	var inbound []Rule
+	for _, n := range c.present() {
+		if n.IPv6 != nil && n.IPv6.Routed {
+			// Conntrack finds one invalid if it has forgotten the flow, but IPv6 cannot do without them.
+			tooBig := rule(protocol(spec.ICMPv6), icmpType.is(packetTooBig))
+			rules = append(rules,
+				rule(to(n.IPv6.Prefix), tooBig, iif.in(uplink), accept), rule(from(n.IPv6.Prefix), tooBig, oif.in(uplink), accept))
+			inbound = append(inbound, rule(to(n.IPv6.Prefix), goTo("to_routed")))
+		}
+	}
+	c.chain("from_uplink", Hook{}, append(inbound, drop(Unsolicited))...)
+	c.chain("to_routed", Hook{}, jump("host_rules"), refuseMidStream, accept)
+
+	rules = append(rules,
 		rule(ctState.lacks(expr.CtStateBitNEW), drop(Invalid)),
-		rule(iif.in(uplink), ctStatus.lacks(statusDNAT), drop(Unsolicited)),
+		rule(iif.in(uplink), ctStatus.lacks(statusDNAT), goTo("from_uplink")),
 		refuseMidStream,
 		rule(iif.in(uplink), accept),
 		rule(oif.in(uplink), goTo("egress")),

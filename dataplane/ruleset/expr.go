@@ -211,9 +211,11 @@ func (f *family) dnatWithPort() Rule {
 	return Rule{nat}
 }
 
-// Bits of a TCP header and of a conntrack entry's status.
+// Values in packets, and bits of a conntrack entry's status.
 const (
 	tcpFIN, tcpSYN, tcpRST, tcpACK = 0x01, 0x02, 0x04, 0x10
+
+	packetTooBig = 2 // an ICMPv6 type
 
 	statusConfirmed, statusDNAT = 1 << 3, 1 << 5
 )

@@ -25,6 +25,8 @@ func (p Packet) opensFlow() bool {
 	}
 }
 
+func (p Packet) isTooBig() bool { return p.Protocol == spec.ICMPv6 && p.ICMPType == packetTooBig }
+
 // Routes is the kernel's routing, as far as a verdict depends on it.
 type Routes interface {
 	// Route returns the link that leads to addr, or local if the gateway takes it itself.
@@ -123,7 +125,7 @@ func (j *judgement) ingress() {
 	default:
 		j.DNAT = netip.AddrPortFrom(target, port)
 		if j.Out, _ = j.routes.Route(target); j.From != nil && j.Out == j.From.Link {
-			j.SNAT = j.From.Address
+			j.SNAT = j.From.Addressing(spec.FamilyOf(target)).Gateway
 		}
 	}
 }
@@ -131,6 +133,7 @@ func (j *judgement) ingress() {
 func (j *judgement) transit() {
 	in := j.packet.In
 	out, local := j.routes.Route(j.packet.Destination.Addr())
+	toRouted := slices.ContainsFunc(j.Networks, func(n Network) bool { return n.Link != 0 && n.routes(j.packet.Destination.Addr()) })
 	switch j.Out = out; {
 	case local:
 		j.Outcome, j.Out = Local, 0
@@ -142,8 +145,12 @@ func (j *judgement) transit() {
 		j.Outcome = Unjudged
 	case j.spoofed():
 		j.Cause = Spoofed
+	case j.packet.isTooBig() && (in == j.Uplink && toRouted || out == j.Uplink && j.From != nil && j.From.routes(j.packet.Source.Addr())):
+		j.Outcome = Allow
 	case !j.packet.opensFlow() && (j.names(in) || out != j.Uplink):
 		j.Cause = Invalid
+	case in == j.Uplink && toRouted:
+		j.firewall(toHost)
 	case in == j.Uplink:
 		j.Cause = Unsolicited
 	case out == j.Uplink && j.From == nil:
@@ -162,7 +169,9 @@ func (j *judgement) transit() {
 func (j *judgement) egress() {
 	source, destination := j.packet.Source.Addr(), j.packet.Destination.Addr()
 	var leaveFrom netip.Addr
-	if static := j.index().staticByPrivate[source]; static != nil && j.From.Masquerade {
+	if source.Is6() {
+		leaveFrom = j.Primary6
+	} else if static := j.index().staticByPrivate[source]; static != nil && j.From.Masquerade {
 		j.StaticNAT, leaveFrom = static, static.PublicIP
 	} else if len(j.From.Pool) > 0 && j.From.NAT.Sources.Contains(source) {
 		leaveFrom = stickyAddress(j.From.Pool, source)
@@ -175,6 +184,8 @@ func (j *judgement) egress() {
 	switch {
 	case j.Inside(destination):
 		j.Cause = NoTarget
+	case j.From.routes(source):
+		j.firewall(class)
 	case !leaveFrom.IsValid():
 		j.Cause = NoOutbound
 	case j.firewall(class):

@@ -54,6 +54,9 @@ func (c *compiler) egress() {
 		if len(n.Pool) > 0 {
 			mayLeave = append(mayLeave, each([]Rule{ipv4.only()}, c.among(ipv4.saddr, n.NAT.Sources), []Rule{back})...)
 		}
+		if n.IPv6 != nil && (n.IPv6.Routed || c.Primary6.IsValid()) {
+			mayLeave = append(mayLeave, rule(from(n.IPv6.Prefix), back))
+		}
 	}
 	c.chain("may_leave", Hook{}, append(mayLeave, drop(NoOutbound))...)
 	c.firewallChain("link_local_rules", toLinkLocal, goTo("limits"))
@@ -87,7 +90,10 @@ func (c *compiler) outbound() {
 	var rules []Rule
 	for _, n := range c.present() {
 		// Within one network, a hairpin's reply has to come back through the gateway.
-		rules = append(rules, rule(ctStatus.has(statusDNAT), n.toItself(), from(n.Subnet), snatTo(n.Address)))
+		for _, family := range n.Families() {
+			own := n.Addressing(family)
+			rules = append(rules, rule(ctStatus.has(statusDNAT), n.toItself(), from(own.Prefix), snatTo(own.Gateway)))
+		}
 	}
 	rules = append(rules,
 		rule(oif.notIn(uplink), accept),
@@ -97,6 +103,9 @@ func (c *compiler) outbound() {
 	for _, n := range c.networks {
 		if len(n.Pool) > 0 {
 			rules = append(rules, rule(from(n.Subnet), c.snatToPool(n.Pool)))
+		}
+		if n.IPv6 != nil && !n.IPv6.Routed && c.Primary6.IsValid() {
+			rules = append(rules, rule(from(n.IPv6.Prefix), snatTo(c.Primary6)))
 		}
 	}
 	c.chain("outbound", hookOutbound, rules...)
@@ -138,7 +147,11 @@ func (c *compiler) lastLook() {
 		rule(ctStatus.has(statusDNAT), iif.in(uplink), drop(NoTarget)),
 	}
 	for _, n := range c.networks {
-		rules = append(rules, rule(from(n.Subnet), iif.in(networks), drop(NoOutbound)))
+		for _, prefix := range n.Prefixes() {
+			if !n.routes(prefix.Addr()) {
+				rules = append(rules, rule(from(prefix), iif.in(networks), drop(NoOutbound)))
+			}
+		}
 	}
 	c.chain("last_look", hookLastLook, rules...)
 }

@@ -19,6 +19,7 @@ type Link int
 // It must not change once it is in use.
 type Policy struct {
 	Uplink     Link
+	Primary6   netip.Addr // what masqueraded prefixes leave from
 	Networks   []Network
 	Closed     []Link // of networks that have failed: nothing passes them
 	Forwards   []Forward
@@ -38,6 +39,11 @@ type Network struct {
 
 	// Those of its public addresses that are on the uplink. With no Pool, it cannot go out.
 	Pool, Draining []netip.Addr
+}
+
+// routes reports whether addr is one of the network's that the outside sees as it is.
+func (n Network) routes(addr netip.Addr) bool {
+	return n.IPv6 != nil && n.IPv6.Routed && n.IPv6.Prefix.Contains(addr)
 }
 
 // Forward is a forward and its two ends. With no To, it drops what it gets.

@@ -59,6 +59,8 @@ func decider(v *ruleset.Verdict, translator string) (resource, message string) {
 		network = spec.Path("networks", v.From.Name)
 	}
 	switch {
+	case v.Outcome == ruleset.Allow && v.Direction == 0 && v.Out != 0 && (v.From == nil || v.From.Link != v.Out):
+		return "", "packet-too-big always passes to and from a routed prefix"
 	case v.Cause == ruleset.NoTarget:
 		return translator, "its target is held by another machine, or its network is not ready"
 	case v.Rule != nil:

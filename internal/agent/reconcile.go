@@ -97,17 +97,19 @@ func (a *Agent) serveHosts(g *spec.Gateway, report *dataplane.Report) bool {
 	links := map[spec.Name]dhcpd.Link{}
 	var zones []dnsd.Zone
 	for i, n := range g.Networks {
-		if !report.Networks[i].Ready {
+		r := report.Networks[i]
+		if !r.Ready {
 			continue
 		}
-		link := report.Networks[i].Link
-		if n.DHCP.Enabled {
-			links[n.Name.Key()] = dhcpd.Link{Index: int(link.Index), MAC: link.MAC, Carrier: link.Carrier}
-		}
-		zones = append(zones, dnsd.Zone{
-			Network: n.Name.Key(), Link: int(link.Index), Addresses: []netip.Addr{n.Address}, Prefixes: []netip.Prefix{n.Subnet},
+		links[n.Name.Key()] = dhcpd.Link{Index: int(r.Link.Index), MAC: r.Link.MAC, Carrier: r.Link.Carrier, IPv6: r.IPv6}
+		zone := dnsd.Zone{
+			Network: n.Name.Key(), Link: int(r.Link.Index), Addresses: []netip.Addr{n.Address}, Prefixes: n.Prefixes(),
 			Domain: n.Domain, Recurse: n.Masquerade, Hosts: a.dhcp.Directory(n),
-		})
+		}
+		if r.IPv6 {
+			zone.Addresses = append(zone.Addresses, n.IPv6.Address)
+		}
+		zones = append(zones, zone)
 	}
 
 	dhcpErrs, dnsErrs := a.dhcp.Serve(links), a.dns.Configure(zones, g.Upstreams)

@@ -131,6 +131,7 @@ func (r *reporter) networks(pools map[lease.Scope]*lease.Usage) {
 		}
 		if n.DHCP.Enabled {
 			status.Pool = r.pool(pools[lease.Scope{Network: n.Name.Key(), Family: spec.IPv4}])
+			status.Ipv6Pool = r.pool(pools[lease.Scope{Network: n.Name.Key(), Family: spec.IPv6}])
 		}
 		r.out.Networks = append(r.out.Networks, status)
 	}
@@ -147,7 +148,7 @@ func (r *reporter) countNetwork(n *spec.Network, status *pb.NetworkStatus) {
 
 func (r *reporter) pool(usage *lease.Usage) *pb.PoolStatus {
 	if usage == nil {
-		return nil // a write is removing the network
+		return nil
 	}
 	pool := &pb.PoolStatus{Size: uint32(usage.Size), Used: uint32(usage.Used)}
 	for _, c := range usage.Conflicts {
@@ -161,16 +162,23 @@ func (r *reporter) pool(usage *lease.Usage) *pb.PoolStatus {
 }
 
 func (r *reporter) reservations() {
-	whereabouts := r.dhcp.Whereabouts(r.gateway.Reservations, r.pins, spec.IPv4)
+	v4 := r.dhcp.Whereabouts(r.gateway.Reservations, r.pins, spec.IPv4)
+	v6 := r.dhcp.Whereabouts(r.gateway.Reservations, r.pins, spec.IPv6)
 	for i, reservation := range r.gateway.Reservations {
-		w := whereabouts[i]
+		// The family that has further to go speaks for both.
+		w := v4[i]
+		if other := v6[i]; w.Move == nil && (other.Move != nil || w.Blocker.IsZero()) ||
+			w.Move != nil && other.Move != nil && w.Move.Deadline != 0 && (other.Move.Deadline == 0 || other.Move.Deadline > w.Move.Deadline) {
+			w = other
+		}
 		state, reason, message := r.condition(moveProblem(w))
 		if !r.selected("reservations", reservation.Name, state) {
 			continue
 		}
 		status := &pb.ReservationStatus{
-			Name: string(reservation.Name), State: state, Reason: reason, Message: message,
-			Network: string(reservation.Network.Name), EffectiveIp: text(w.Reserved), CurrentIp: text(w.Current),
+			Name: string(reservation.Name), State: state, Reason: reason, Message: message, Network: string(reservation.Network.Name),
+			EffectiveIp: text(v4[i].Reserved), CurrentIp: text(v4[i].Current),
+			EffectiveIpv6: text(v6[i].Reserved), CurrentIpv6: text(v6[i].Current),
 		}
 		if w.Move != nil {
 			status.MoveDeadline = r.epoch.at(w.Move.Deadline)
@@ -178,7 +186,7 @@ func (r *reporter) reservations() {
 		if !w.Blocker.IsZero() {
 			status.BlockedBy = w.Blocker.String()
 			if w.Move == nil {
-				status.Message = "its host has no lease, and " + status.BlockedBy + " is still on " + status.EffectiveIp
+				status.Message = fmt.Sprintf("its host has no lease, and %s is still on %s", w.Blocker, w.Reserved)
 			}
 		}
 		r.out.Reservations = append(r.out.Reservations, status)

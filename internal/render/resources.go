@@ -30,12 +30,13 @@ func lists(s *pb.Status) []list {
 			if p := n.GetPool(); p != nil {
 				pool = fmt.Sprintf("%d/%d used", p.GetUsed(), p.GetSize())
 			}
-			return details{cells: []string{n.GetName(), n.GetInterface(), e.GetSubnet(), e.GetAddress(), pool}}
+			return details{cells: []string{n.GetName(), n.GetInterface(), both(e.GetSubnet(), e.GetIpv6().GetPrefix()), both(e.GetAddress(), e.GetIpv6().GetAddress()), pool}}
 		}).neverSummarised(),
 		listOf("reservations", s.GetReservations(), []string{"RESERVATION", "NETWORK", "ADDRESS", "HOLDS"}, func(r *pb.ReservationStatus) details {
+			holds := both(r.GetCurrentIp(), r.GetCurrentIpv6())
 			return details{
-				cells:    []string{r.GetName(), r.GetNetwork(), r.GetEffectiveIp(), r.GetCurrentIp()},
-				outcome:  "holds " + orElse(r.GetCurrentIp(), "no lease"),
+				cells:    []string{r.GetName(), r.GetNetwork(), both(r.GetEffectiveIp(), r.GetEffectiveIpv6()), holds},
+				outcome:  "holds " + orElse(holds, "no lease"),
 				deadline: r.GetMoveDeadline(),
 			}
 		}),
@@ -50,6 +51,9 @@ func lists(s *pb.Status) []list {
 		}),
 	}
 }
+
+// both puts the two families in one cell.
+func both(v4, v6 string) string { return strings.TrimSpace(v4 + " " + v6) }
 
 // list is the resources of one kind.
 type list struct {

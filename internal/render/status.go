@@ -89,7 +89,7 @@ func (v View) counters(s *pb.Status) string {
 func (v View) notes(s *pb.Status) string {
 	var b strings.Builder
 	for _, n := range s.GetNetworks() {
-		conflicts := n.GetPool().GetConflicts()
+		conflicts := slices.Concat(n.GetPool().GetConflicts(), n.GetIpv6Pool().GetConflicts())
 		for i, c := range conflicts {
 			if i == longList && !v.All {
 				fmt.Fprintf(&b, "set aside: %d more in %s (--all lists them)\n", len(conflicts)-i, Line(n.GetName()))

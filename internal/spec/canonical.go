@@ -28,6 +28,9 @@ func (n *Network) Effective() *pb.Network {
 		Dhcp:   n.DHCP.canonical(),
 	}
 	out.Interface, out.Mac = n.Link.canonical()
+	if v6 := n.IPv6; v6 != nil {
+		out.Ipv6 = &pb.Ipv6{Prefix: v6.Prefix.String(), Address: v6.Address.String(), Routed: new(v6.Routed)}
+	}
 	return out
 }
 
@@ -72,6 +75,7 @@ func (r *Reservation) canonical() *pb.Reservation {
 		Network: string(r.Network.Name.Key()),
 		Mac:     r.MAC.String(),
 		Ip:      formatAddr(r.IP),
+		Ipv6:    formatAddr(r.IPv6),
 	}
 }
 

@@ -32,13 +32,18 @@ func (p *parser) dhcp(at place, src *pb.Dhcp, n *Network) DHCP {
 		PushDNS:          orTrue(src.PushDns),
 		Pool:             p.pool(at.dot("pool"), src.GetPool(), n),
 		Timers:           p.timers(at, src),
-		DNSServers:       readAll(p, at.dot("dns_servers"), src.GetDnsServers(), parseIPv4),
+		DNSServers:       readAll(p, at.dot("dns_servers"), src.GetDnsServers(), parseAddr),
 		DNSSearch:        readAll(p, at.dot("dns_search"), src.GetDnsSearch(), parseDomain),
 		Routes:           p.routes(at, src, n),
 		MTU:              p.mtu(at.dot("mtu"), src.GetMtu()),
 	}
 	if d.DNSServers == nil {
-		d.DNSServers = []netip.Addr{n.Address}
+		for _, family := range n.Families() {
+			d.DNSServers = append(d.DNSServers, n.Addressing(family).Gateway)
+		}
+	}
+	if n.IPv6 != nil && d.MTU != 0 && d.MTU < minMTU6 {
+		p.badValue(at.dot("mtu"), formatUint(src.GetMtu()), "is below the %d that IPv6 needs", minMTU6)
 	}
 	if d.DNSSearch == nil {
 		d.DNSSearch = []string{n.Domain}
@@ -118,8 +123,12 @@ func optionBytes(d *DHCP, domain string) int {
 	for _, r := range d.Routes {
 		routes += 1 + (r.Destination.Bits()+7)/8 + 4
 	}
+	servers := 0
+	for _, addr := range d.DNSServers {
+		servers += addr.BitLen() / 8
+	}
 	size := otherOptionBytes
-	for _, payload := range []int{4 * len(d.DNSServers), search, routes, len(domain)} {
+	for _, payload := range []int{servers, search, routes, len(domain)} {
 		// A long option is split (RFC 3396), and each part has its own code and length.
 		size += payload + 2*((payload+254)/255)
 	}

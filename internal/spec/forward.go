@@ -3,13 +3,10 @@ package spec
 import (
 	"net/netip"
 	"slices"
-
-	"go4.org/netipx"
+	"strings"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
-
-var allIPv4 = netipx.RangeOfPrefix(netip.MustParsePrefix("0.0.0.0/0"))
 
 // publicPort is what a forward takes. An unset address stands for the primary,
 // which only the machine knows, so here it differs from every given address.
@@ -34,9 +31,14 @@ func (p *parser) forwardList(srcs []*pb.Forward) {
 				p.conflict(at.dot("public_port"), src.GetPublicPort(), "overlaps", p.forwards.place(rival).dot("public_port"))
 			}
 		}
-		f.Target = p.target(at, src.GetReservation(), src.GetPrivateIp())
+		// Even a bad public address shows which family is meant.
+		family := IPv4
+		if strings.Count(src.GetPublicIp(), ":") > 1 {
+			family = IPv6
+		}
+		f.Target = p.target(at, family, src.GetReservation(), src.GetPrivateIp())
 		f.PrivatePorts = p.privatePorts(at.dot("private_port"), src.GetPrivatePort(), f.PublicPorts)
-		f.Sources = p.sources(at.dot("sources"), src.GetSources())
+		f.Sources = p.sources(at.dot("sources"), family, src.GetSources())
 	}
 }
 
@@ -45,7 +47,7 @@ func (p *parser) publicEnd(at place, src *pb.Forward, f *Forward) bool {
 	before := len(p.Violations)
 	f.Protocols, _ = read(p, at.dot("protocol"), src.GetProtocol(), parsePortProtocols)
 	if ipAt, text := at.dot("public_ip"), src.GetPublicIp(); given(text) {
-		if ip, ok := read(p, ipAt, text, parseIPv4); ok && p.isPublic(ipAt, text, ip) {
+		if ip, ok := read(p, ipAt, text, parseAddr); ok && p.isPublic(ipAt, text, ip) {
 			f.PublicIP = ip
 		}
 	}
@@ -70,7 +72,7 @@ func claimPorts(owners map[publicPort]int, f *Forward, index int) (rivals []int)
 	return slices.Compact(rivals)
 }
 
-func (p *parser) target(at place, reservation, privateIP string) Target {
+func (p *parser) target(at place, family Family, reservation, privateIP string) Target {
 	if !p.exactlyOne(at, "reservation", reservation, "private_ip", privateIP) {
 		return Target{}
 	}
@@ -79,10 +81,17 @@ func (p *parser) target(at place, reservation, privateIP string) Target {
 		if !ok {
 			return Target{}
 		}
-		return Target{Network: p.g.Reservations[i].Network, Reservation: p.g.Reservations[i]}
+		r := p.g.Reservations[i]
+		if family == IPv6 && r.Network != nil && r.Network.IPv6 == nil {
+			p.conflict(at.dot("reservation"), reservation, "has no IPv6 address without", p.placeOf(r.Network).dot("ipv6").dot("prefix"))
+		}
+		return Target{Network: r.Network, Reservation: r}
 	}
+	publicAt := at.dot("public_ip")
 	at = at.dot("private_ip")
-	if ip, ok := read(p, at, privateIP, parseIPv4); ok {
+	if ip, ok := read(p, at, privateIP, parseAddr); ok && FamilyOf(ip) != family {
+		p.conflict(at, privateIP, "is not of the same family as", publicAt)
+	} else if ok {
 		if n := p.networkAround(at, privateIP, ip); n != nil && p.isPeer(at, privateIP, ip, n) {
 			return Target{Network: n, IP: ip}
 		}
@@ -102,8 +111,18 @@ func (p *parser) privatePorts(at place, text string, public PortRange) PortRange
 }
 
 // sources merges the given blocks. Blocks that cover everything mean the same as none.
-func (p *parser) sources(at place, texts []string) Ranges {
-	if ranges := p.blocks(at, texts, parseBlock); !ranges.Covers(Ranges{allIPv4}) {
+func (p *parser) sources(at place, family Family, texts []string) Ranges {
+	if len(texts) == 0 {
+		return nil
+	}
+	ranges := p.blocks(at, texts, func(text string) (netip.Prefix, error) {
+		block, err := parseAnyBlock(text)
+		if err == nil && FamilyOf(block.Addr()) != family {
+			err = misspelt(text, "is not IPv%d, as the forward is", family)
+		}
+		return block, err
+	})
+	if !ranges.Covers(Everywhere.Of(family)) {
 		return ranges
 	}
 	return nil

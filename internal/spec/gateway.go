@@ -64,13 +64,21 @@ type Network struct {
 	NAT        NAT
 	Domain     string // lower case, no final dot
 	DHCP       DHCP
+	IPv6       *IPv6Settings // nil without a prefix
 }
 
 // Prefixes returns the network's addresses, one prefix for each of its families.
-func (n *Network) Prefixes() []netip.Prefix { return []netip.Prefix{n.Subnet} }
+func (n *Network) Prefixes() []netip.Prefix {
+	if n.IPv6 == nil {
+		return []netip.Prefix{n.Subnet}
+	}
+	return []netip.Prefix{n.Subnet, n.IPv6.Prefix}
+}
 
 // Contains reports whether addr belongs to the network.
-func (n *Network) Contains(addr netip.Addr) bool { return n.Subnet.Contains(addr) }
+func (n *Network) Contains(addr netip.Addr) bool {
+	return n.Subnet.Contains(addr) || n.IPv6 != nil && n.IPv6.Prefix.Contains(addr)
+}
 
 // Hosts returns the subnet without its network and broadcast addresses.
 func (n *Network) Hosts() netipx.IPRange {
@@ -106,10 +114,18 @@ type Route struct {
 
 // Reservation gives a host a fixed address.
 type Reservation struct {
-	Name    Name
-	Network *Network
-	MAC     MAC
-	IP      netip.Addr // zero: the agent pins one
+	Name     Name
+	Network  *Network
+	MAC      MAC
+	IP, IPv6 netip.Addr // zero: the agent pins one
+}
+
+// Declared returns the reservation's address of one family, if the spec gives it.
+func (r *Reservation) Declared(family Family) netip.Addr {
+	if family == IPv6 {
+		return r.IPv6
+	}
+	return r.IP
 }
 
 // Target is the private end of a translation: a reservation's host, wherever it

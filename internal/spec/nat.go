@@ -102,7 +102,7 @@ func (p *parser) staticNATList(srcs []*pb.StaticNat) {
 		s := &StaticNAT{
 			Name:     at.name,
 			PublicIP: p.publicIPv4(at.dot("public_ip"), src.GetPublicIp()),
-			Target:   p.target(at, src.GetReservation(), src.GetPrivateIp()),
+			Target:   p.target(at, IPv4, src.GetReservation(), src.GetPrivateIp()),
 		}
 		p.g.StaticNATs = append(p.g.StaticNATs, s)
 

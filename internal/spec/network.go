@@ -54,6 +54,7 @@ func (p *parser) network(src *pb.Network) *Network {
 			p.badValue(at.dot("domain"), src.GetDomain(), "leaves no room for host names: the limit is %d characters", maxDomain)
 		}
 	}
+	n.IPv6 = p.ipv6(at.dot("ipv6"), src.GetIpv6(), n)
 	n.DHCP = p.dhcp(at.dot("dhcp"), src.GetDhcp(), n)
 	return n
 }
@@ -101,14 +102,16 @@ func (p *parser) hostAddress(at place, text string, n *Network) netip.Addr {
 }
 
 func (p *parser) isHost(at place, text string, addr netip.Addr, n *Network) bool {
-	switch {
-	case !n.Subnet.IsValid():
-	case !n.Subnet.Contains(addr):
-		p.badValue(at, text, "is outside the subnet %s", n.Subnet)
-	case addr == n.Subnet.Addr():
-		p.badValue(at, text, "is the network address of %s", n.Subnet)
-	case !n.Subnet.Contains(addr.Next()):
-		p.badValue(at, text, "is the broadcast address of %s", n.Subnet)
+	switch subnet := n.Addressing(FamilyOf(addr)).Prefix; {
+	case addr.Is6() && n.IPv6 == nil:
+		p.conflict(at, text, "is IPv6, and needs", p.placeOf(n).dot("ipv6").dot("prefix"))
+	case !subnet.IsValid():
+	case !subnet.Contains(addr):
+		p.badValue(at, text, "is outside the subnet %s", subnet)
+	case addr == subnet.Addr():
+		p.badValue(at, text, "is the network address of %s", subnet)
+	case addr.Is4() && !subnet.Contains(addr.Next()):
+		p.badValue(at, text, "is the broadcast address of %s", subnet)
 	default:
 		return true
 	}
@@ -117,8 +120,12 @@ func (p *parser) isHost(at place, text string, addr netip.Addr, n *Network) bool
 
 // isPeer checks that a machine other than the gateway can have addr on n.
 func (p *parser) isPeer(at place, text string, addr netip.Addr, n *Network) bool {
-	if addr == n.Address {
-		p.conflict(at, text, "is the gateway's own address,", p.placeOf(n).dot("address"))
+	if addr == n.Address || n.IPv6 != nil && addr == n.IPv6.Address {
+		own := p.placeOf(n)
+		if addr.Is6() {
+			own = own.dot("ipv6")
+		}
+		p.conflict(at, text, "is the gateway's own address,", own.dot("address"))
 		return false
 	}
 	return p.isHost(at, text, addr, n)

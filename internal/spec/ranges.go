@@ -10,6 +10,9 @@ import (
 // Ranges are addresses of either family, sorted and merged.
 type Ranges []netipx.IPRange
 
+// Everywhere is every address of both families.
+var Everywhere = RangesOf(netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0"))
+
 // RangesOf returns the addresses in the given prefixes.
 func RangesOf(prefixes ...netip.Prefix) Ranges {
 	ranges := make([]netipx.IPRange, len(prefixes))

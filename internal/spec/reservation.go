@@ -26,11 +26,15 @@ func (p *parser) reservationList(srcs []*pb.Reservation) {
 		} else if r.Network != nil && !r.MAC.IsZero() {
 			byHost[host{r.Network, r.MAC}] = i
 		}
-		if first, taken := byIP[r.IP]; taken {
-			p.conflict(at.dot("ip"), src.GetIp(), "is already reserved by", p.reservations.place(first).dot("ip"))
-		} else if r.IP.IsValid() {
-			byIP[r.IP] = i
+		claim := func(field, text string, addr netip.Addr) {
+			if first, taken := byIP[addr]; taken {
+				p.conflict(at.dot(field), text, "is already reserved by", p.reservations.place(first).dot(field))
+			} else if addr.IsValid() {
+				byIP[addr] = i
+			}
 		}
+		claim("ip", src.GetIp(), r.IP)
+		claim("ipv6", src.GetIpv6(), r.IPv6)
 	}
 }
 
@@ -44,19 +48,23 @@ func (p *parser) reservation(at place, src *pb.Reservation) *Reservation {
 	}
 	r.MAC, _ = require(p, at.dot("mac"), src.GetMac(), ParseMAC)
 
-	ipAt, text := at.dot("ip"), src.GetIp()
-	if !given(text) {
-		if !named {
-			p.refuse(at.dot("network"), "is required when there is no ip")
+	if !named && !given(src.GetIp()) && !given(src.GetIpv6()) {
+		p.refuse(at.dot("network"), "is required when there is no ip")
+	}
+
+	located := named
+	address := func(field, text string, parse func(string) (netip.Addr, error)) netip.Addr {
+		at := at.dot(field)
+		addr := optional(p, at, text, parse)
+		if addr.IsValid() && !located {
+			r.Network, located = p.networkAround(at, text, addr), true
 		}
-		return r
+		if addr.IsValid() && r.Network != nil && p.isPeer(at, text, addr, r.Network) {
+			return addr
+		}
+		return netip.Addr{}
 	}
-	ip, ok := read(p, ipAt, text, parseIPv4)
-	if ok && !named {
-		r.Network = p.networkAround(ipAt, text, ip)
-	}
-	if ok && r.Network != nil && p.isPeer(ipAt, text, ip, r.Network) {
-		r.IP = ip
-	}
+	r.IP = address("ip", src.GetIp(), parseIPv4)
+	r.IPv6 = address("ipv6", src.GetIpv6(), parseIPv6)
 	return r
 }

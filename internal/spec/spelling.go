@@ -148,6 +148,22 @@ func parseIPv4(text string) (netip.Addr, error) {
 	return addr, nil
 }
 
+func parseIPv6(text string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(strings.TrimSpace(text))
+	if err != nil || !addr.Is6() || !isPlain(addr) || !isUnicast(addr) {
+		return netip.Addr{}, misspelt(text, "is not a unicast IPv6 address such as fd00:1::20")
+	}
+	return addr, nil
+}
+
+// parseAddr reads a unicast address of either family.
+func parseAddr(text string) (netip.Addr, error) {
+	if strings.Count(text, ":") > 1 {
+		return parseIPv6(text)
+	}
+	return parseIPv4(text)
+}
+
 func onlyIPv4(text string) error {
 	return misspelt(text, "is IPv6, and only IPv4 is supported here")
 }

@@ -74,7 +74,11 @@ func (p *parser) isPublic(at place, text string, addr netip.Addr) bool {
 	}
 	n := p.g.NetworkOf(addr)
 	if n != nil {
-		p.conflict(at, text, "is a public address, but lies inside", p.placeOf(n).dot("subnet"))
+		inside := p.placeOf(n).dot("subnet")
+		if addr.Is6() {
+			inside = p.placeOf(n).dot("ipv6").dot("prefix")
+		}
+		p.conflict(at, text, "is a public address, but lies inside", inside)
 	}
 	return n == nil
 }
@@ -86,7 +90,7 @@ func (p *parser) upstreams(texts []string) {
 		if !ok {
 			continue
 		}
-		if n := p.g.NetworkOf(resolver.Addr()); n != nil && resolver == netip.AddrPortFrom(n.Address, dnsPort) {
+		if n := p.g.NetworkOf(resolver.Addr()); n != nil && resolver == netip.AddrPortFrom(n.Addressing(FamilyOf(resolver.Addr())).Gateway, dnsPort) {
 			p.conflict(field.item(i), text, "would send queries back to the gateway, at", p.placeOf(n).dot("address"))
 		}
 		p.g.Upstreams = append(p.g.Upstreams, resolver)

@@ -93,7 +93,7 @@ func TestOneMistakeOneViolation(t *testing.T) {
 		{"protocol all", toDB("protocol: all, public_port: 2023"), "BAD_VALUE forwards[f].protocol"},
 		{"no port", toDB("private_port: 1-2"), "BAD_VALUE forwards[f].public_port"},
 		{"unequal ranges", toDB("public_port: 1-3, private_port: 1-2"), "BAD_VALUE forwards[f].private_port"},
-		{"IPv6 public", toDB("public_port: 2023, public_ip: 2001:db8::1"), "BAD_VALUE forwards[f].public_ip"},
+		{"IPv6 public", toDB("public_port: 2023, public_ip: 2001:db8::1"), "CONFLICT forwards[f].reservation networks[app].ipv6.prefix"},
 		{"private public", toDB("public_port: 2023, public_ip: 10.77.0.9"), "CONFLICT forwards[f].public_ip networks[app].subnet"},
 		{"IPv6 source", toDB(`public_port: 1, sources: [192.0.2.1, "::/0"]`), "BAD_VALUE forwards[f].sources[1]"},
 		{"source's host bits", toDB("public_port: 1, sources: [192.0.2.1/24]"), "BAD_VALUE forwards[f].sources[0]"},

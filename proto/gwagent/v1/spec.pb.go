@@ -230,7 +230,9 @@ type Network struct {
 	// Hosts resolve as NAME.DOMAIN. Default: "priv".
 	Domain string `protobuf:"bytes,8,opt,name=domain,proto3" json:"domain,omitempty"`
 	// How hosts get their addresses.
-	Dhcp          *Dhcp `protobuf:"bytes,9,opt,name=dhcp,proto3" json:"dhcp,omitempty"`
+	Dhcp *Dhcp `protobuf:"bytes,9,opt,name=dhcp,proto3" json:"dhcp,omitempty"`
+	// The network's IPv6 half. Default: none.
+	Ipv6          *Ipv6 `protobuf:"bytes,10,opt,name=ipv6,proto3" json:"ipv6,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -328,6 +330,78 @@ func (x *Network) GetDhcp() *Dhcp {
 	return nil
 }
 
+func (x *Network) GetIpv6() *Ipv6 {
+	if x != nil {
+		return x.Ipv6
+	}
+	return nil
+}
+
+// Ipv6 turns on router advertisements and stateful DHCPv6, with the settings of Dhcp.
+type Ipv6 struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A /64. Required.
+	Prefix string `protobuf:"bytes,1,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// The gateway's address, which the agent adds. Default: ::1 in the prefix.
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// True routes the prefix; false masquerades it. Inbound is closed either way
+	// until a rule or a forward opens it. Default: false for a unique local prefix, else true.
+	Routed        *bool `protobuf:"varint,3,opt,name=routed,proto3,oneof" json:"routed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ipv6) Reset() {
+	*x = Ipv6{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ipv6) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ipv6) ProtoMessage() {}
+
+func (x *Ipv6) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ipv6.ProtoReflect.Descriptor instead.
+func (*Ipv6) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Ipv6) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *Ipv6) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Ipv6) GetRouted() bool {
+	if x != nil && x.Routed != nil {
+		return *x.Routed
+	}
+	return false
+}
+
 // NetworkNat is how one network's hosts go out over IPv4.
 type NetworkNat struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -345,7 +419,7 @@ type NetworkNat struct {
 
 func (x *NetworkNat) Reset() {
 	*x = NetworkNat{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +431,7 @@ func (x *NetworkNat) String() string {
 func (*NetworkNat) ProtoMessage() {}
 
 func (x *NetworkNat) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +444,7 @@ func (x *NetworkNat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkNat.ProtoReflect.Descriptor instead.
 func (*NetworkNat) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NetworkNat) GetAddresses() []string {
@@ -428,7 +502,7 @@ type Dhcp struct {
 	PushDefaultRoute *bool `protobuf:"varint,9,opt,name=push_default_route,json=pushDefaultRoute,proto3,oneof" json:"push_default_route,omitempty"`
 	// Whether hosts get DNS servers and a search list. Default: true.
 	PushDns *bool `protobuf:"varint,10,opt,name=push_dns,json=pushDns,proto3,oneof" json:"push_dns,omitempty"`
-	// The DNS servers that hosts get. Default: the gateway.
+	// The DNS servers that hosts get, of either family. Default: the gateway.
 	DnsServers []string `protobuf:"bytes,11,rep,name=dns_servers,json=dnsServers,proto3" json:"dns_servers,omitempty"`
 	// The search list that hosts get. Default: the network's domain.
 	DnsSearch []string `protobuf:"bytes,12,rep,name=dns_search,json=dnsSearch,proto3" json:"dns_search,omitempty"`
@@ -442,7 +516,7 @@ type Dhcp struct {
 
 func (x *Dhcp) Reset() {
 	*x = Dhcp{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -454,7 +528,7 @@ func (x *Dhcp) String() string {
 func (*Dhcp) ProtoMessage() {}
 
 func (x *Dhcp) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -467,7 +541,7 @@ func (x *Dhcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dhcp.ProtoReflect.Descriptor instead.
 func (*Dhcp) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Dhcp) GetEnabled() bool {
@@ -581,7 +655,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -593,7 +667,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -606,7 +680,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Route) GetDestination() string {
@@ -634,14 +708,16 @@ type Reservation struct {
 	Mac string `protobuf:"bytes,3,opt,name=mac,proto3" json:"mac,omitempty"`
 	// The IPv4 address. If absent, the agent pins the address that the host
 	// holds, or picks one, and keeps it.
-	Ip            string `protobuf:"bytes,4,opt,name=ip,proto3" json:"ip,omitempty"`
+	Ip string `protobuf:"bytes,4,opt,name=ip,proto3" json:"ip,omitempty"`
+	// The IPv6 address, in a network that has a prefix. If absent, it is pinned in the same way.
+	Ipv6          string `protobuf:"bytes,5,opt,name=ipv6,proto3" json:"ipv6,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +729,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +742,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reservation) GetName() string {
@@ -697,6 +773,13 @@ func (x *Reservation) GetIp() string {
 	return ""
 }
 
+func (x *Reservation) GetIpv6() string {
+	if x != nil {
+		return x.Ipv6
+	}
+	return ""
+}
+
 // Forward sends a public port, or a range of them, to a private host. The host
 // sees the sender's real address.
 type Forward struct {
@@ -705,7 +788,7 @@ type Forward struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// "tcp", "udp" or "both". Default: "both".
 	Protocol string `protobuf:"bytes,2,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	// The public address. Default: the primary.
+	// The public address, of either family; the target is of the same. Default: the primary.
 	PublicIp string `protobuf:"bytes,3,opt,name=public_ip,json=publicIp,proto3" json:"public_ip,omitempty"`
 	// A port, "2023", or a range, "8000-8009". Required.
 	PublicPort string `protobuf:"bytes,4,opt,name=public_port,json=publicPort,proto3" json:"public_port,omitempty"`
@@ -727,7 +810,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +822,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +835,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Forward) GetName() string {
@@ -836,7 +919,7 @@ type StaticNat struct {
 
 func (x *StaticNat) Reset() {
 	*x = StaticNat{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +931,7 @@ func (x *StaticNat) String() string {
 func (*StaticNat) ProtoMessage() {}
 
 func (x *StaticNat) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +944,7 @@ func (x *StaticNat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StaticNat.ProtoReflect.Descriptor instead.
 func (*StaticNat) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{8}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StaticNat) GetName() string {
@@ -925,7 +1008,7 @@ type FirewallRule struct {
 
 func (x *FirewallRule) Reset() {
 	*x = FirewallRule{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1020,7 @@ func (x *FirewallRule) String() string {
 func (*FirewallRule) ProtoMessage() {}
 
 func (x *FirewallRule) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1033,7 @@ func (x *FirewallRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirewallRule.ProtoReflect.Descriptor instead.
 func (*FirewallRule) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FirewallRule) GetName() string {
@@ -1036,7 +1119,7 @@ type Firewall struct {
 
 func (x *Firewall) Reset() {
 	*x = Firewall{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1048,7 +1131,7 @@ func (x *Firewall) String() string {
 func (*Firewall) ProtoMessage() {}
 
 func (x *Firewall) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1061,7 +1144,7 @@ func (x *Firewall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Firewall.ProtoReflect.Descriptor instead.
 func (*Firewall) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Firewall) GetDefaultIngress() string {
@@ -1089,7 +1172,7 @@ type Nat struct {
 
 func (x *Nat) Reset() {
 	*x = Nat{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1184,7 @@ func (x *Nat) String() string {
 func (*Nat) ProtoMessage() {}
 
 func (x *Nat) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1197,7 @@ func (x *Nat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nat.ProtoReflect.Descriptor instead.
 func (*Nat) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{11}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Nat) GetTimeouts() *NatTimeouts {
@@ -1143,7 +1226,7 @@ type NatTimeouts struct {
 
 func (x *NatTimeouts) Reset() {
 	*x = NatTimeouts{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1238,7 @@ func (x *NatTimeouts) String() string {
 func (*NatTimeouts) ProtoMessage() {}
 
 func (x *NatTimeouts) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1251,7 @@ func (x *NatTimeouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NatTimeouts.ProtoReflect.Descriptor instead.
 func (*NatTimeouts) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{12}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NatTimeouts) GetUdp() string {
@@ -1217,7 +1300,7 @@ type Dns struct {
 
 func (x *Dns) Reset() {
 	*x = Dns{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1312,7 @@ func (x *Dns) String() string {
 func (*Dns) ProtoMessage() {}
 
 func (x *Dns) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1325,7 @@ func (x *Dns) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dns.ProtoReflect.Descriptor instead.
 func (*Dns) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{13}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Dns) GetUpstreams() []string {
@@ -1272,7 +1355,7 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\x06Uplink\x12\x1c\n" +
 	"\tinterface\x18\x01 \x01(\tR\tinterface\x12\x10\n" +
 	"\x03mac\x18\x02 \x01(\tR\x03mac\x12\x1c\n" +
-	"\taddresses\x18\x03 \x03(\tR\taddresses\"\x9b\x02\n" +
+	"\taddresses\x18\x03 \x03(\tR\taddresses\"\xc1\x02\n" +
 	"\aNetwork\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tinterface\x18\x02 \x01(\tR\tinterface\x12\x10\n" +
@@ -1284,8 +1367,15 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"masquerade\x88\x01\x01\x12(\n" +
 	"\x03nat\x18\a \x01(\v2\x16.gwagent.v1.NetworkNatR\x03nat\x12\x16\n" +
 	"\x06domain\x18\b \x01(\tR\x06domain\x12$\n" +
-	"\x04dhcp\x18\t \x01(\v2\x10.gwagent.v1.DhcpR\x04dhcpB\r\n" +
-	"\v_masquerade\"\x99\x01\n" +
+	"\x04dhcp\x18\t \x01(\v2\x10.gwagent.v1.DhcpR\x04dhcp\x12$\n" +
+	"\x04ipv6\x18\n" +
+	" \x01(\v2\x10.gwagent.v1.Ipv6R\x04ipv6B\r\n" +
+	"\v_masquerade\"`\n" +
+	"\x04Ipv6\x12\x16\n" +
+	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1b\n" +
+	"\x06routed\x18\x03 \x01(\bH\x00R\x06routed\x88\x01\x01B\t\n" +
+	"\a_routed\"\x99\x01\n" +
 	"\n" +
 	"NetworkNat\x12\x1c\n" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\x12\x1a\n" +
@@ -1323,12 +1413,13 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\t_push_dns\";\n" +
 	"\x05Route\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x10\n" +
-	"\x03via\x18\x02 \x01(\tR\x03via\"]\n" +
+	"\x03via\x18\x02 \x01(\tR\x03via\"q\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x10\n" +
 	"\x03mac\x18\x03 \x01(\tR\x03mac\x12\x0e\n" +
-	"\x02ip\x18\x04 \x01(\tR\x02ip\"\x98\x02\n" +
+	"\x02ip\x18\x04 \x01(\tR\x02ip\x12\x12\n" +
+	"\x04ipv6\x18\x05 \x01(\tR\x04ipv6\"\x98\x02\n" +
 	"\aForward\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bprotocol\x18\x02 \x01(\tR\bprotocol\x12\x1b\n" +
@@ -1390,42 +1481,44 @@ func file_gwagent_v1_spec_proto_rawDescGZIP() []byte {
 	return file_gwagent_v1_spec_proto_rawDescData
 }
 
-var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_gwagent_v1_spec_proto_goTypes = []any{
 	(*Spec)(nil),         // 0: gwagent.v1.Spec
 	(*Uplink)(nil),       // 1: gwagent.v1.Uplink
 	(*Network)(nil),      // 2: gwagent.v1.Network
-	(*NetworkNat)(nil),   // 3: gwagent.v1.NetworkNat
-	(*Dhcp)(nil),         // 4: gwagent.v1.Dhcp
-	(*Route)(nil),        // 5: gwagent.v1.Route
-	(*Reservation)(nil),  // 6: gwagent.v1.Reservation
-	(*Forward)(nil),      // 7: gwagent.v1.Forward
-	(*StaticNat)(nil),    // 8: gwagent.v1.StaticNat
-	(*FirewallRule)(nil), // 9: gwagent.v1.FirewallRule
-	(*Firewall)(nil),     // 10: gwagent.v1.Firewall
-	(*Nat)(nil),          // 11: gwagent.v1.Nat
-	(*NatTimeouts)(nil),  // 12: gwagent.v1.NatTimeouts
-	(*Dns)(nil),          // 13: gwagent.v1.Dns
+	(*Ipv6)(nil),         // 3: gwagent.v1.Ipv6
+	(*NetworkNat)(nil),   // 4: gwagent.v1.NetworkNat
+	(*Dhcp)(nil),         // 5: gwagent.v1.Dhcp
+	(*Route)(nil),        // 6: gwagent.v1.Route
+	(*Reservation)(nil),  // 7: gwagent.v1.Reservation
+	(*Forward)(nil),      // 8: gwagent.v1.Forward
+	(*StaticNat)(nil),    // 9: gwagent.v1.StaticNat
+	(*FirewallRule)(nil), // 10: gwagent.v1.FirewallRule
+	(*Firewall)(nil),     // 11: gwagent.v1.Firewall
+	(*Nat)(nil),          // 12: gwagent.v1.Nat
+	(*NatTimeouts)(nil),  // 13: gwagent.v1.NatTimeouts
+	(*Dns)(nil),          // 14: gwagent.v1.Dns
 }
 var file_gwagent_v1_spec_proto_depIdxs = []int32{
 	1,  // 0: gwagent.v1.Spec.uplink:type_name -> gwagent.v1.Uplink
 	2,  // 1: gwagent.v1.Spec.networks:type_name -> gwagent.v1.Network
-	6,  // 2: gwagent.v1.Spec.reservations:type_name -> gwagent.v1.Reservation
-	7,  // 3: gwagent.v1.Spec.forwards:type_name -> gwagent.v1.Forward
-	8,  // 4: gwagent.v1.Spec.static_nats:type_name -> gwagent.v1.StaticNat
-	9,  // 5: gwagent.v1.Spec.firewall_rules:type_name -> gwagent.v1.FirewallRule
-	10, // 6: gwagent.v1.Spec.firewall:type_name -> gwagent.v1.Firewall
-	13, // 7: gwagent.v1.Spec.dns:type_name -> gwagent.v1.Dns
-	11, // 8: gwagent.v1.Spec.nat:type_name -> gwagent.v1.Nat
-	3,  // 9: gwagent.v1.Network.nat:type_name -> gwagent.v1.NetworkNat
-	4,  // 10: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
-	5,  // 11: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
-	12, // 12: gwagent.v1.Nat.timeouts:type_name -> gwagent.v1.NatTimeouts
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	7,  // 2: gwagent.v1.Spec.reservations:type_name -> gwagent.v1.Reservation
+	8,  // 3: gwagent.v1.Spec.forwards:type_name -> gwagent.v1.Forward
+	9,  // 4: gwagent.v1.Spec.static_nats:type_name -> gwagent.v1.StaticNat
+	10, // 5: gwagent.v1.Spec.firewall_rules:type_name -> gwagent.v1.FirewallRule
+	11, // 6: gwagent.v1.Spec.firewall:type_name -> gwagent.v1.Firewall
+	14, // 7: gwagent.v1.Spec.dns:type_name -> gwagent.v1.Dns
+	12, // 8: gwagent.v1.Spec.nat:type_name -> gwagent.v1.Nat
+	4,  // 9: gwagent.v1.Network.nat:type_name -> gwagent.v1.NetworkNat
+	5,  // 10: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
+	3,  // 11: gwagent.v1.Network.ipv6:type_name -> gwagent.v1.Ipv6
+	6,  // 12: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
+	13, // 13: gwagent.v1.Nat.timeouts:type_name -> gwagent.v1.NatTimeouts
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_spec_proto_init() }
@@ -1434,15 +1527,16 @@ func file_gwagent_v1_spec_proto_init() {
 		return
 	}
 	file_gwagent_v1_spec_proto_msgTypes[2].OneofWrappers = []any{}
-	file_gwagent_v1_spec_proto_msgTypes[4].OneofWrappers = []any{}
-	file_gwagent_v1_spec_proto_msgTypes[9].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[3].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[5].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_spec_proto_rawDesc), len(file_gwagent_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -385,7 +385,9 @@ type NetworkStatus struct {
 	// The draining addresses.
 	Draining []*DrainingAddress `protobuf:"bytes,9,rep,name=draining,proto3" json:"draining,omitempty"`
 	// The hosts that went over max_connections_per_host within the last hour.
-	OverLimit     []*HostOverLimit `protobuf:"bytes,10,rep,name=over_limit,json=overLimit,proto3" json:"over_limit,omitempty"`
+	OverLimit []*HostOverLimit `protobuf:"bytes,10,rep,name=over_limit,json=overLimit,proto3" json:"over_limit,omitempty"`
+	// The use of the IPv6 pool. Absent while DHCP is off, and without a prefix.
+	Ipv6Pool      *PoolStatus `protobuf:"bytes,11,opt,name=ipv6_pool,json=ipv6Pool,proto3" json:"ipv6_pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +488,13 @@ func (x *NetworkStatus) GetDraining() []*DrainingAddress {
 func (x *NetworkStatus) GetOverLimit() []*HostOverLimit {
 	if x != nil {
 		return x.OverLimit
+	}
+	return nil
+}
+
+func (x *NetworkStatus) GetIpv6Pool() *PoolStatus {
+	if x != nil {
+		return x.Ipv6Pool
 	}
 	return nil
 }
@@ -738,7 +747,7 @@ func (x *AddressConflict) GetUntil() *timestamppb.Timestamp {
 }
 
 // ReservationStatus is the state of one reservation. It is applied when its
-// host holds the reserved address, or no lease at all.
+// host holds the reserved address, or no lease at all, in each family.
 type ReservationStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The reservation's name.
@@ -758,7 +767,11 @@ type ReservationStatus struct {
 	// When the move should be over: an estimate from the timers that this client obeys.
 	MoveDeadline *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=move_deadline,json=moveDeadline,proto3" json:"move_deadline,omitempty"`
 	// The MAC of another machine that is on the reserved address.
-	BlockedBy     string `protobuf:"bytes,9,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
+	BlockedBy string `protobuf:"bytes,9,opt,name=blocked_by,json=blockedBy,proto3" json:"blocked_by,omitempty"`
+	// The reserved IPv6 address: declared or pinned. Empty if the network has no prefix.
+	EffectiveIpv6 string `protobuf:"bytes,10,opt,name=effective_ipv6,json=effectiveIpv6,proto3" json:"effective_ipv6,omitempty"`
+	// The IPv6 address that the host holds. Empty if it has no lease.
+	CurrentIpv6   string `protobuf:"bytes,11,opt,name=current_ipv6,json=currentIpv6,proto3" json:"current_ipv6,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -852,6 +865,20 @@ func (x *ReservationStatus) GetMoveDeadline() *timestamppb.Timestamp {
 func (x *ReservationStatus) GetBlockedBy() string {
 	if x != nil {
 		return x.BlockedBy
+	}
+	return ""
+}
+
+func (x *ReservationStatus) GetEffectiveIpv6() string {
+	if x != nil {
+		return x.EffectiveIpv6
+	}
+	return ""
+}
+
+func (x *ReservationStatus) GetCurrentIpv6() string {
+	if x != nil {
+		return x.CurrentIpv6
 	}
 	return ""
 }
@@ -1610,7 +1637,7 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1c\n" +
 	"\tinterface\x18\x05 \x01(\tR\tinterface\x12'\n" +
 	"\x0fprimary_address\x18\x06 \x01(\tR\x0eprimaryAddress\x12\x1c\n" +
-	"\taddresses\x18\a \x03(\tR\taddresses\"\x93\x03\n" +
+	"\taddresses\x18\a \x03(\tR\taddresses\"\xc8\x03\n" +
 	"\rNetworkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1623,7 +1650,8 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\bdraining\x18\t \x03(\v2\x1b.gwagent.v1.DrainingAddressR\bdraining\x128\n" +
 	"\n" +
 	"over_limit\x18\n" +
-	" \x03(\v2\x19.gwagent.v1.HostOverLimitR\toverLimit\"7\n" +
+	" \x03(\v2\x19.gwagent.v1.HostOverLimitR\toverLimit\x123\n" +
+	"\tipv6_pool\x18\v \x01(\v2\x16.gwagent.v1.PoolStatusR\bipv6Pool\"7\n" +
 	"\x0fDrainingAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x14\n" +
 	"\x05flows\x18\x02 \x01(\x04R\x05flows\"5\n" +
@@ -1639,7 +1667,7 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x10\n" +
 	"\x03mac\x18\x03 \x01(\tR\x03mac\x120\n" +
-	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\xbe\x02\n" +
+	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\x88\x03\n" +
 	"\x11ReservationStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1651,7 +1679,10 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"current_ip\x18\a \x01(\tR\tcurrentIp\x12?\n" +
 	"\rmove_deadline\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\fmoveDeadline\x12\x1d\n" +
 	"\n" +
-	"blocked_by\x18\t \x01(\tR\tblockedBy\"\xda\x01\n" +
+	"blocked_by\x18\t \x01(\tR\tblockedBy\x12%\n" +
+	"\x0eeffective_ipv6\x18\n" +
+	" \x01(\tR\reffectiveIpv6\x12!\n" +
+	"\fcurrent_ipv6\x18\v \x01(\tR\vcurrentIpv6\"\xda\x01\n" +
 	"\rForwardStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1768,24 +1799,25 @@ var file_gwagent_v1_status_proto_depIdxs = []int32{
 	6,  // 13: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
 	4,  // 14: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
 	5,  // 15: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
-	7,  // 16: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
-	19, // 17: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
-	0,  // 18: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
-	19, // 19: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
-	0,  // 20: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
-	0,  // 21: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
-	0,  // 22: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
-	19, // 23: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
-	19, // 24: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
-	19, // 25: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
-	19, // 26: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
-	17, // 27: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
-	19, // 28: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	6,  // 16: gwagent.v1.NetworkStatus.ipv6_pool:type_name -> gwagent.v1.PoolStatus
+	7,  // 17: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
+	19, // 18: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
+	0,  // 19: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
+	19, // 20: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
+	0,  // 21: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
+	0,  // 22: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
+	0,  // 23: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
+	19, // 24: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
+	19, // 25: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
+	19, // 26: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
+	19, // 27: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	17, // 28: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
+	19, // 29: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_status_proto_init() }

@@ -1,0 +1,123 @@
+// Package neighbour builds and reads the frames by which machines on one link
+// find each other: ARP, and IPv6 neighbour discovery. They are for packet
+// sockets, which work whatever addresses and routes the link has.
+package neighbour
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+
+	"github.com/mdlayher/arp"
+	"github.com/mdlayher/ndp"
+	"golang.org/x/sys/unix"
+
+	"github.com/gwagent/gwagent/internal/spec"
+)
+
+// IPv6HeaderLen is the length of the fixed header.
+const IPv6HeaderLen = 40
+
+var (
+	// Broadcast is every machine on the link.
+	Broadcast = spec.MAC{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+	// Router is the gateway's link-local address on a network. Being fixed, it
+	// keeps hosts' default routes valid when the gateway is replaced.
+	Router = netip.MustParseAddr("fe80::1")
+)
+
+// Frame is a payload for a datagram packet socket.
+type Frame struct {
+	EtherType uint16
+	To        spec.MAC
+	Payload   []byte
+}
+
+// Ask asks who has target. It must come from a real address: a client that is
+// checking the same address would take a question from nowhere for a rival's.
+func Ask(mac spec.MAC, from, target netip.Addr) (Frame, error) {
+	if target.Is4() {
+		return arpRequest(mac, from, target)
+	}
+	group, err := ndp.SolicitedNodeMulticast(target)
+	if err != nil {
+		return Frame{}, err
+	}
+	return Discovery(&ndp.NeighborSolicitation{
+		TargetAddress: target, Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Source, Addr: mac[:]}},
+	}, from, group)
+}
+
+// Announce tells everybody that addr is at mac.
+func Announce(mac spec.MAC, addr netip.Addr) (Frame, error) {
+	if addr.Is4() {
+		return arpRequest(mac, addr, addr)
+	}
+	return Discovery(&ndp.NeighborAdvertisement{
+		Router: true, Override: true, TargetAddress: addr,
+		Options: []ndp.Option{&ndp.LinkLayerAddress{Direction: ndp.Target, Addr: mac[:]}},
+	}, addr, netip.IPv6LinkLocalAllNodes())
+}
+
+func arpRequest(mac spec.MAC, from, target netip.Addr) (Frame, error) {
+	request, err := arp.NewPacket(arp.OperationRequest, mac[:], from, make(net.HardwareAddr, len(mac)), target)
+	if err != nil {
+		return Frame{}, err
+	}
+	payload, err := request.MarshalBinary()
+	return Frame{unix.ETH_P_ARP, Broadcast, payload}, err
+}
+
+// Discovery wraps a neighbour discovery message, as if for a multicast group.
+func Discovery(m ndp.Message, from, to netip.Addr) (Frame, error) {
+	body, err := ndp.MarshalMessageChecksum(m, from, to)
+	group := to.As16()
+	return Frame{
+		unix.ETH_P_IPV6,
+		spec.MAC{0x33, 0x33, group[12], group[13], group[14], group[15]},
+		append(IPv6Header(from, to, spec.ICMPv6, len(body)), body...),
+	}, err
+}
+
+// IPv6Header has the hop limit by which neighbour discovery knows that a packet was not routed.
+func IPv6Header(from, to netip.Addr, next spec.Protocol, payloadLen int) []byte {
+	header := append(make([]byte, 0, IPv6HeaderLen+payloadLen), 0x60, 0, 0, 0)
+	header = append(binary.BigEndian.AppendUint16(header, uint16(payloadLen)), byte(next), 255)
+	return append(append(header, from.AsSlice()...), to.AsSlice()...)
+}
+
+// ReadDiscovery returns the neighbour discovery message in an IPv6 packet, or nil, and its source.
+func ReadDiscovery(packet []byte) (ndp.Message, netip.Addr) {
+	if len(packet) < IPv6HeaderLen || spec.Protocol(packet[6]) != spec.ICMPv6 || packet[7] != 255 {
+		return nil, netip.Addr{}
+	}
+	end := min(len(packet), IPv6HeaderLen+int(binary.BigEndian.Uint16(packet[4:])))
+	m, err := ndp.ParseMessage(packet[IPv6HeaderLen:end])
+	if err != nil {
+		return nil, netip.Addr{}
+	}
+	return m, netip.AddrFrom16([16]byte(packet[8:]))
+}
+
+// Claim returns the address, if any, that a frame shows its sender to be using,
+// or to be checking because it is about to.
+func Claim(etherType uint16, payload []byte) netip.Addr {
+	if etherType == unix.ETH_P_ARP {
+		var p arp.Packet
+		if p.UnmarshalBinary(payload) != nil {
+			return netip.Addr{}
+		}
+		if p.SenderIP.IsUnspecified() {
+			return p.TargetIP
+		}
+		return p.SenderIP
+	}
+	m, source := ReadDiscovery(payload)
+	if advertisement, ok := m.(*ndp.NeighborAdvertisement); ok {
+		return advertisement.TargetAddress
+	}
+	if solicitation, ok := m.(*ndp.NeighborSolicitation); ok && source.IsUnspecified() {
+		return solicitation.TargetAddress
+	}
+	return source
+}
