@@ -57,11 +57,10 @@ func (m *Meter) Read(g *spec.Gateway) (*Counters, error) {
 
 	// Only a drain costs a walk of the live flows.
 	if slices.ContainsFunc(g.Networks, func(n *spec.Network) bool { return len(n.NAT.Draining) > 0 }) {
-		errs[3] = m.flows.Walk(func(f *conntrack.Flow) error {
+		errs[3] = m.flows.Walk(conntrack.Port{}, func(f *conntrack.Flow) {
 			if !f.Closed && f.Mark&ruleset.DeniedMark == 0 {
 				c.draining[drain{g.NetworkOf(f.Original.Source.Addr()), f.SNAT()}]++
 			}
-			return nil
 		})
 	}
 	return c, errors.Join(errs[:]...)

@@ -31,6 +31,7 @@ type Dataplane struct {
 	announcer *announcer
 
 	// What the last pass saw and left.
+	last          *Report
 	machine       *machine
 	settings      []setting
 	listeners     listenerWatch
@@ -75,8 +76,8 @@ func (d *Dataplane) Close() error {
 	return d.ledger.file.Close()
 }
 
-func (d *Dataplane) resolve(g *spec.Gateway, hosts Hosts, listeners []listener) *Report {
-	return resolver{gateway: g, seen: d.machine, added: d.ledger.Addresses, listeners: listeners, hosts: hosts}.resolve()
+func (d *Dataplane) resolve(g *spec.Gateway, hosts Hosts, listeners []listener, earlier *Report) *Report {
+	return resolver{gateway: g, seen: d.machine, added: d.ledger.Addresses, listeners: listeners, hosts: hosts, earlier: earlier}.resolve()
 }
 
 // Check returns the conflicts with the machine that going from current (which
@@ -88,12 +89,18 @@ func (d *Dataplane) Check(current, next *spec.Gateway, hosts Hosts) (spec.Violat
 	listeners, _ := d.readListeners() // if they cannot be read, a warning says so
 	d.listeners.forget(listeners)
 
-	conflicts := d.resolve(next, hosts, listeners).conflicts(next)
+	if next.SameButForForwards(current) {
+		s := spec.SpliceOf(current.Forwards, next.Forwards)
+		before, after := *current, *next
+		before.Forwards, after.Forwards = current.Forwards[s.Start:s.OldEnd], next.Forwards[s.Start:s.NextEnd]
+		current, next = &before, &after
+	}
+	conflicts := d.resolve(next, hosts, listeners, nil).conflicts()
 	if len(conflicts) == 0 || current == nil {
 		return conflicts, nil
 	}
 	known := map[spec.Violation]bool{}
-	for _, v := range d.resolve(current, hosts, listeners).conflicts(current) {
+	for _, v := range d.resolve(current, hosts, listeners, nil).conflicts() {
 		known[v] = true
 	}
 	return slices.DeleteFunc(conflicts, func(v spec.Violation) bool { return known[v] }), nil

@@ -84,8 +84,13 @@ func (j *flowJudge) wasOurs(packet ruleset.Packet, dnat netip.AddrPort) bool {
 	return j.previous.Translates(packet) || j.previous.Inside(dnat.Addr()) && !j.policy.Inside(dnat.Addr())
 }
 
-// scanFlows walks the live flows once, and edits those that the policy no longer agrees with.
-func (p *pass) scanFlows(policy *ruleset.Policy, departed []netip.Addr) error {
+// scanFlows walks the live flows once, and edits those that the policy no longer
+// agrees with. If they all agreed with the last, and only forwards have changed
+// since, it looks at the flows to those forwards alone.
+func (p *pass) scanFlows(policy *ruleset.Policy, agreed bool, departed []netip.Addr) error {
+	if count, _ := (sysctl{Path: "netfilter/nf_conntrack_count"}).read(p.machine); count == "0" {
+		return nil // even an empty table takes milliseconds to walk
+	}
 	routes, err := readRoutes(p.rtnl)
 	if err != nil {
 		return err
@@ -96,18 +101,29 @@ func (p *pass) scanFlows(policy *ruleset.Policy, departed []netip.Addr) error {
 	for _, addr := range departed {
 		judge.departed[addr] = true
 	}
-	return p.flows.Walk(func(f *conntrack.Flow) error {
+
+	var change ruleset.Change
+	var only conntrack.Port
+	if agreed && len(departed) == 0 {
+		if change = ruleset.Compare(p.flowsJudgedBy, policy); change.OnlyForwards {
+			judge.previous, judge.policy = change.Before, change.After
+			only.Protocol, only.Public = change.OnePort()
+		}
+	}
+	return p.flows.Walk(only, func(f *conntrack.Flow) {
+		if change.OnlyForwards && !change.Concerns(f.Protocol, f.Original.Destination) {
+			return
+		}
 		switch action, verdict := judge.decide(f); action {
 		case cut:
-			return p.flows.SetMark(f, ruleset.DeniedMark, ruleset.DeniedMark)
+			p.flows.SetMark(f, ruleset.DeniedMark, ruleset.DeniedMark)
 		case restore:
-			return p.flows.SetMark(f, 0, ruleset.DeniedMark)
+			p.flows.SetMark(f, 0, ruleset.DeniedMark)
 		case forget:
-			return p.flows.Delete(f)
+			p.flows.Delete(f)
 		case retarget:
-			return p.flows.Retarget(f, verdict.DNAT, verdict.SNAT)
-		default:
-			return nil
+			p.flows.Retarget(f, verdict.DNAT, verdict.SNAT)
+		case leave:
 		}
 	})
 }

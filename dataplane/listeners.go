@@ -117,5 +117,5 @@ func (w *listenerWatch) see(now []listener, err error) bool {
 
 // forget drops at once the listeners that are missing from a new reading.
 func (w *listenerWatch) forget(now []listener) {
-	w.steady = slices.DeleteFunc(w.steady, func(l listener) bool { return !slices.Contains(now, l) })
+	w.steady = slices.DeleteFunc(slices.Clone(w.steady), func(l listener) bool { return !slices.Contains(now, l) })
 }

@@ -30,13 +30,14 @@ func (d *Dataplane) Reconcile(g *spec.Gateway, hosts Hosts, vacancies Vacancies)
 	report, err := p.run(hosts, vacancies)
 	d.ledger.save()
 	report.Drift, report.Warnings = p.drift, d.warnings(report)
+	d.last = report
 	report.machine, report.foreign = d.machine, d.table.ForeignDropPolicies()
 	return report, err
 }
 
 func (p *pass) run(hosts Hosts, vacancies Vacancies) (*Report, error) {
 	if err := p.lookAgain(); err != nil {
-		report := p.resolve(p.gateway, hosts, p.listeners.steady)
+		report := p.resolve(p.gateway, hosts, p.listeners.steady, p.last)
 		report.failAll(err)
 		return report, err
 	}
@@ -48,7 +49,7 @@ func (p *pass) run(hosts Hosts, vacancies Vacancies) (*Report, error) {
 		p.removeAddresses(func(a address) bool { return a.Link != uplink.Index || slices.Contains(public, a) }),
 		p.addAddresses(public),
 	)
-	report := p.resolve(p.gateway, hosts, p.listeners.steady)
+	report := p.resolve(p.gateway, hosts, p.listeners.steady, p.last)
 	if uplinkErr != nil {
 		report.Uplink.Problem = refused(uplinkErr)
 	}
@@ -84,6 +85,7 @@ func (p *pass) enforce(report *Report, public []address, vacancies Vacancies) er
 
 	result, err := p.table.Sync(policy)
 	report.Commits = result.Commits
+	flowsAgreed := !p.flowsStale && result.Drift == "" && result.Commits <= 1
 	p.flowsStale = p.flowsStale || result.Commits > 0 || policy.StopsDraining(p.flowsJudgedBy)
 	if err != nil {
 		return err
@@ -113,7 +115,7 @@ func (p *pass) enforce(report *Report, public []address, vacancies Vacancies) er
 	p.announcer.announce(p.machine, wanted)
 
 	if report.ScannedFlows = p.flowsStale || len(vacancies.Departed) > 0; report.ScannedFlows {
-		if err := p.scanFlows(policy, vacancies.Departed); err != nil {
+		if err := p.scanFlows(policy, flowsAgreed, vacancies.Departed); err != nil {
 			return err
 		}
 	}

@@ -14,7 +14,6 @@ import (
 type Report struct {
 	Uplink     UplinkReport
 	Networks   []NetworkReport
-	Forwards   []TranslationReport
 	StaticNATs []TranslationReport
 	Rules      *Problem // of all of them
 	Warnings   []*Problem
@@ -24,9 +23,11 @@ type Report struct {
 	Commits      int
 	ScannedFlows bool
 
-	policy  *ruleset.Policy
-	machine *machine
-	foreign []nft.DropPolicy
+	gateway  *spec.Gateway
+	forwards forwardsReport
+	policy   *ruleset.Policy
+	machine  *machine
+	foreign  []nft.DropPolicy
 
 	adviceOnce sync.Once
 	advice     []*Problem
@@ -134,9 +135,7 @@ func (r *Report) failAll(err error) {
 	for i := range r.Networks {
 		fail(&r.Networks[i].Problem)
 	}
-	for i := range r.Forwards {
-		fail(&r.Forwards[i].Problem)
-	}
+	r.forwards.failure = problem
 	for i := range r.StaticNATs {
 		fail(&r.StaticNATs[i].Problem)
 	}

@@ -14,6 +14,8 @@ type Hosts interface {
 	// Locate returns the address at which traffic for the reservation's host
 	// reaches no other machine. There may be none.
 	Locate(*spec.Reservation, spec.Family) netip.Addr
+	// Version changes whenever Locate may answer differently.
+	Version() uint64
 }
 
 // resolver fits a gateway to the machine: it yields the policy, and the reasons
@@ -24,6 +26,7 @@ type resolver struct {
 	added     []address // by the agent
 	listeners []listener
 	hosts     Hosts
+	earlier   *Report // if there is one, to spare work
 
 	*Report
 	ready, ready6 map[*spec.Network]bool
@@ -31,14 +34,17 @@ type resolver struct {
 }
 
 func (r resolver) resolve() *Report {
-	r.Report = &Report{policy: &ruleset.Policy{Rules: r.gateway.Rules, Firewall: r.gateway.Firewall}}
+	r.Report = &Report{gateway: r.gateway, policy: &ruleset.Policy{Frame: ruleset.Frame{
+		Rules: r.gateway.Rules, Firewall: r.gateway.Firewall,
+		IPv6: slices.ContainsFunc(r.gateway.Networks, func(n *spec.Network) bool { return n.IPv6 != nil }),
+	}}}
 	r.ready, r.ready6, r.onUplink = map[*spec.Network]bool{}, map[*spec.Network]bool{}, map[netip.Addr]bool{}
 	r.uplink()
 	for _, n := range r.gateway.Networks {
 		r.Networks = append(r.Networks, r.network(n))
 	}
 	r.closeFailedNetworks()
-	r.forwards()
+	r.resolveForwards()
 	r.staticNATs()
 	return r.Report
 }
@@ -193,7 +199,8 @@ func (r *resolver) networkConflict(n *spec.Network, link Link) *Problem {
 }
 
 // conflicts lists the resources that clash with the machine.
-func (r *Report) conflicts(g *spec.Gateway) (found spec.Violations) {
+func (r *Report) conflicts() (found spec.Violations) {
+	g := r.gateway
 	add := func(list string, name spec.Name, p *Problem) {
 		if p != nil && p.field != "" {
 			found = append(found, spec.Violation{
@@ -204,8 +211,8 @@ func (r *Report) conflicts(g *spec.Gateway) (found spec.Violations) {
 	for i, n := range r.Networks {
 		add("networks", g.Networks[i].Name, n.Problem)
 	}
-	for i, f := range r.Forwards {
-		add("forwards", g.Forwards[i].Name, f.Problem)
+	for f, problem := range r.ForwardProblems() {
+		add("forwards", f.Name, problem)
 	}
 	for i, s := range r.StaticNATs {
 		add("static_nats", g.StaticNATs[i].Name, s.Problem)

@@ -1,35 +1,12 @@
 package dataplane
 
 import (
-	"cmp"
-	"iter"
 	"net/netip"
 	"slices"
 
 	"github.com/gwagent/gwagent/dataplane/ruleset"
 	"github.com/gwagent/gwagent/internal/spec"
 )
-
-func (r *resolver) forwards() {
-	r.Forwards = make([]TranslationReport, len(r.gateway.Forwards))
-	r.policy.Forwards = make([]ruleset.Forward, 0, len(r.gateway.Forwards))
-	declared := r.declaredOnPrimary()
-
-	for i, f := range r.gateway.Forwards {
-		report := &r.Forwards[i]
-		report.Public = cmp.Or(f.PublicIP, r.Uplink.Primary)
-		switch report.Problem = cmp.Or(r.shadowed(f, report.Public), declared.collision(f)); {
-		case report.Problem != nil:
-		case !report.Public.IsValid():
-			report.Problem = noPrimary
-		case f.PublicIP.IsValid() && !r.onUplink[f.PublicIP]:
-			report.Problem = notOnUplink(f.PublicIP)
-		default:
-			report.Target, report.Problem = r.locate(f.Target, spec.FamilyOf(report.Public))
-			r.policy.Forwards = append(r.policy.Forwards, ruleset.Forward{Forward: f, Public: report.Public, To: report.Target})
-		}
-	}
-}
 
 func (r *resolver) staticNATs() {
 	r.StaticNATs = make([]TranslationReport, len(r.gateway.StaticNATs))
@@ -79,67 +56,4 @@ func (r *resolver) locate(t spec.Target, family spec.Family) (netip.Addr, *Probl
 		return addr, nil
 	}
 	return netip.Addr{}, pending(TargetHeld, "another machine has the address of %s, whose own host has none", t.Reservation.Name)
-}
-
-// portOwners says which forward takes each port of each protocol.
-type portOwners map[protocolPort]*spec.Forward
-
-type protocolPort struct {
-	protocol spec.Protocol
-	port     uint16
-}
-
-// declaredOnPrimary finds the forwards that spell the primary address out. Only
-// the machine shows that they can collide with those that leave it to default.
-func (r *resolver) declaredOnPrimary() portOwners {
-	owners := portOwners{}
-	for _, f := range r.gateway.Forwards {
-		if f.PublicIP.IsValid() && f.PublicIP == r.Uplink.Primary {
-			for port := range portsOf(f) {
-				owners[port] = f
-			}
-		}
-	}
-	return owners
-}
-
-func (owners portOwners) collision(f *spec.Forward) *Problem {
-	if len(owners) == 0 || f.PublicIP.IsValid() {
-		return nil
-	}
-	for p := range portsOf(f) {
-		if other := owners[p]; other != nil {
-			return failed(PortConflict, "forward %s takes %s port %d of the primary address %s", other.Name, p.protocol, p.port, other.PublicIP)
-		}
-	}
-	return nil
-}
-
-func portsOf(f *spec.Forward) iter.Seq[protocolPort] {
-	return func(yield func(protocolPort) bool) {
-		for _, protocol := range f.Protocols {
-			for offset := range f.PublicPorts.Len() {
-				if !yield(protocolPort{protocol, f.PublicPorts.First + uint16(offset)}) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (r *resolver) shadowed(f *spec.Forward, public netip.Addr) *Problem {
-	for _, l := range r.listeners {
-		if !f.PublicPorts.Contains(l.addr.Port()) || !slices.Contains(f.Protocols, l.protocol) || !l.hears(public, r.Uplink.Link.Index) {
-			continue
-		}
-		if l.isAPI {
-			return failed(ShadowsAPI, "would take tcp port %d, where the agent's API listens", l.addr.Port()).
-				blaming("public_port", f.PublicPorts)
-		}
-		if !f.ShadowLocal {
-			return failed(ShadowsListener, "would take %s port %d, where a service on the gateway listens; set shadow_local to take it anyway",
-				l.protocol, l.addr.Port()).blaming("public_port", f.PublicPorts)
-		}
-	}
-	return nil
 }

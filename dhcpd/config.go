@@ -12,6 +12,8 @@ type config struct {
 	gateway  *spec.Gateway
 	pins     Pins
 	networks map[spec.Name]*network // by key
+
+	withheld withheld // only Configure uses it, and hands it on to the next config
 }
 
 type network struct {
@@ -21,8 +23,19 @@ type network struct {
 	byAddr map[netip.Addr]*spec.Reservation
 }
 
+// next returns the config of a new gateway, and whether its plans may differ.
+func (c *config) next(g *spec.Gateway, pins Pins) (_ *config, replan bool) {
+	if !g.SameButForForwards(c.gateway) {
+		return newConfig(g, pins), true
+	}
+	s := spec.SpliceOf(c.gateway.Forwards, g.Forwards)
+	added := c.withheld.count(g.Forwards[s.Start:s.NextEnd], +1)
+	removed := c.withheld.count(c.gateway.Forwards[s.Start:s.OldEnd], -1)
+	return &config{g, pins, c.networks, c.withheld}, added || removed
+}
+
 func newConfig(g *spec.Gateway, pins Pins) *config {
-	c := &config{gateway: g, pins: pins, networks: map[spec.Name]*network{}}
+	c := &config{gateway: g, pins: pins, networks: map[spec.Name]*network{}, withheld: withheldBy(g)}
 	for _, n := range g.Networks {
 		c.networks[n.Name.Key()] = &network{
 			Network: n,
@@ -59,7 +72,6 @@ func (c *config) reservationOf(host lease.Host) *spec.Reservation {
 // plans tells the book what the config means for it.
 func (c *config) plans() []lease.Plan {
 	var plans []lease.Plan
-	withheld := withheldAddresses(c.gateway)
 	for _, n := range c.networks {
 		for _, family := range n.Families() {
 			plan := planOf(n.Network, family)
@@ -67,7 +79,7 @@ func (c *config) plans() []lease.Plan {
 			for mac, r := range n.byMAC {
 				plan.Reserved[mac] = c.pins.Address(r, family)
 			}
-			for addr := range withheld {
+			for addr := range c.withheld {
 				if plan.Hosts.Contains(addr) {
 					plan.Withheld[addr] = true
 				}
@@ -86,23 +98,36 @@ func planOf(n *spec.Network, family spec.Family) lease.Plan {
 	}
 }
 
-// withheldAddresses are those of the machines that the spec names by address.
-func withheldAddresses(g *spec.Gateway) map[netip.Addr]bool {
-	withheld := map[netip.Addr]bool{}
-	for _, f := range g.Forwards {
-		if f.Target.Reservation == nil {
-			withheld[f.Target.IP] = true
-		}
-	}
+// withheld counts the references to each machine that the spec names by address.
+type withheld map[netip.Addr]int
+
+func withheldBy(g *spec.Gateway) withheld {
+	w := withheld{}
+	w.count(g.Forwards, +1)
 	for _, s := range g.StaticNATs {
 		if s.Target.Reservation == nil {
-			withheld[s.Target.IP] = true
+			w[s.Target.IP]++
 		}
 	}
 	for _, n := range g.Networks {
 		for _, route := range n.DHCP.Routes {
-			withheld[route.Via] = true
+			w[route.Via]++
 		}
 	}
-	return withheld
+	return w
+}
+
+// count reports whether an address came or went.
+func (w withheld) count(forwards []*spec.Forward, n int) (changed bool) {
+	for _, f := range forwards {
+		if f.Target.Reservation != nil {
+			continue
+		}
+		before := w[f.Target.IP]
+		if w[f.Target.IP] = before + n; before+n == 0 {
+			delete(w, f.Target.IP)
+		}
+		changed = changed || before == 0 || before+n == 0
+	}
+	return changed
 }

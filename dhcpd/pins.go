@@ -29,6 +29,9 @@ func (p Pins) Address(r *spec.Reservation, family spec.Family) netip.Addr {
 
 // Pin chooses the pins that a gateway would have, and changes nothing.
 func (s *Server) Pin(g *spec.Gateway) (Pins, spec.Violations) {
+	if g.SameButForForwards(s.config.gateway) {
+		return s.config.pins, nil
+	}
 	p := pinner{Server: s, pins: Pins{}, taken: map[netip.Addr]bool{}, cursors: map[lease.Scope]netip.Addr{}}
 	var open []unpinned
 	for _, r := range g.Reservations {
@@ -43,7 +46,7 @@ func (s *Server) Pin(g *spec.Gateway) (Pins, spec.Violations) {
 	if len(open) == 0 {
 		return p.pins, nil
 	}
-	p.withheld = withheldAddresses(g)
+	p.withheld = withheldBy(g)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -76,9 +79,10 @@ type unpinned struct {
 
 type pinner struct {
 	*Server
-	pins            Pins
-	taken, withheld map[netip.Addr]bool
-	cursors         map[lease.Scope]netip.Addr
+	pins     Pins
+	taken    map[netip.Addr]bool
+	withheld withheld
+	cursors  map[lease.Scope]netip.Addr
 }
 
 func (p *pinner) kept(u unpinned) netip.Addr { return p.config.pins[Pin{u.Name.Key(), u.family}] }
@@ -112,7 +116,7 @@ func (p *pinner) spare(u unpinned) netip.Addr {
 	plan := planOf(u.Network, u.family)
 	for addr := cmp.Or(p.cursors[plan.Scope], plan.Pool.To()); plan.Pool.Contains(addr); addr = addr.Prev() {
 		p.cursors[plan.Scope] = addr
-		if plan.Usable(addr) && !p.taken[addr] && !p.withheld[addr] && !p.book.Taken(addr) {
+		if plan.Usable(addr) && !p.taken[addr] && p.withheld[addr] == 0 && !p.book.Taken(addr) {
 			return addr
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -36,6 +37,7 @@ type Server struct {
 	events  Events
 	clock   lease.Clock
 	writer  *writer
+	version atomic.Uint64
 	stop    chan struct{}
 	running sync.WaitGroup
 
@@ -91,12 +93,18 @@ func (s *Server) Close() error {
 	return s.writer.store.Close()
 }
 
-// Configure puts a gateway's networks and reservations in force.
+// Configure puts a gateway's networks and reservations in force. Only one
+// goroutine may call it, or Pin, at a time.
 func (s *Server) Configure(g *spec.Gateway, pins Pins) {
-	c := newConfig(g, pins)
+	c, replan := s.config.next(g, pins)
+	if !replan {
+		s.update(func(lease.Instant) { s.config = c })
+		return
+	}
 	plans := c.plans()
 	s.update(func(now lease.Instant) {
 		s.config = c
+		s.version.Add(1)
 		s.book.Configure(now, plans)
 		for host := range s.waiting {
 			s.wake(now, host)
@@ -111,6 +119,9 @@ func (s *Server) Locate(r *spec.Reservation, family spec.Family) netip.Addr {
 	defer s.mu.Unlock()
 	return s.book.Locate(hostOf(r, family))
 }
+
+// Version changes whenever Locate may answer differently.
+func (s *Server) Version() uint64 { return s.version.Load() }
 
 // Vacancies lists the addresses that go to nobody until they are Cleared.
 func (s *Server) Vacancies() []lease.Vacancy {
@@ -160,6 +171,7 @@ func (s *Server) dispatch(now lease.Instant, work lease.Work) bool {
 		s.logEvent(e)
 	}
 	if work.Rerouted {
+		s.version.Add(1)
 		s.events.Rerouted()
 	}
 	if work.Changed {

@@ -65,6 +65,13 @@ func (s *Server) moveOf(now lease.Instant, host lease.Host) *lease.Move {
 	return nil
 }
 
+// Moving reports whether any host has to move.
+func (s *Server) Moving() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.book.Moving() > 0
+}
+
 // Health is the state of the pools, and what an operator should know.
 type Health struct {
 	Pools    map[lease.Scope]*lease.Usage

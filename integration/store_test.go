@@ -35,7 +35,7 @@ func TestAnUnreadableSpecIsLeftAloneUntilApply(t *testing.T) {
 			defer file.Close()
 			newer, err := proto.Marshal(newSpec(withUnknownField(sshToA)))
 			check(t, err)
-			check(t, file.Write(boltfile.Record{Key: []byte("spec"), Value: newer}))
+			check(t, file.Write(boltfile.Record{Key: []byte("1 spec"), Value: newer}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -51,28 +51,6 @@ const (
 	named    = "named" // both of the above
 )
 
-// Compile renders the whole table.
-func Compile(p *Policy) *Table { return compile(p, p.Forwards) }
-
-// CompileChange renders the tables of two policies, leaving out the elements of
-// forwards that both have. What remains differs just as the whole tables do, at
-// a cost that follows the size of the change.
-func CompileChange(old, next *Policy) (before, after *Table) {
-	gone, come := old.Forwards, next.Forwards
-	for len(gone) > 0 && len(come) > 0 && gone[len(gone)-1].sameOnTheWire(come[len(come)-1]) {
-		gone, come = gone[:len(gone)-1], come[:len(come)-1]
-	}
-	unmatched := func(these, those []Forward) (rest []Forward) {
-		for i, f := range these {
-			if i >= len(those) || !f.sameOnTheWire(those[i]) {
-				rest = append(rest, f)
-			}
-		}
-		return rest
-	}
-	return compile(old, unmatched(gone, come)), compile(next, unmatched(come, gone))
-}
-
 type compiler struct {
 	*Policy
 	networks []Network // in the order of their subnets, so that reordering a spec changes nothing
@@ -82,13 +60,24 @@ type compiler struct {
 	defined map[string]bool // the names of its sets
 }
 
-func compile(p *Policy, forwards []Forward) *Table {
+func newCompiler(p *Policy) *compiler {
 	c := &compiler{Policy: p, families: []*family{ipv4}, defined: map[string]bool{}}
 	c.networks = slices.SortedFunc(slices.Values(p.Networks), func(a, b Network) int { return a.Subnet.Addr().Compare(b.Subnet.Addr()) })
-	if slices.ContainsFunc(p.Networks, func(n Network) bool { return n.IPv6 != nil }) ||
-		slices.ContainsFunc(p.Forwards, func(f Forward) bool { return f.Public.Is6() }) {
+	if p.IPv6 {
 		c.families = append(c.families, ipv6)
 	}
+	for _, f := range c.families {
+		c.forwardSets(f)
+	}
+	return c
+}
+
+// CompileForwards renders just the sets that hold the forwards.
+func CompileForwards(p *Policy) *Table { return &newCompiler(p).table }
+
+// Compile renders the whole table.
+func Compile(p *Policy) *Table {
+	c := newCompiler(p)
 	for _, cause := range Causes {
 		c.table.Counters = append(c.table.Counters, cause.Counter())
 	}
@@ -97,9 +86,6 @@ func compile(p *Policy, forwards []Forward) *Table {
 	}
 	c.linkSets()
 	c.staticSets()
-	for _, f := range c.families {
-		c.forwardSets(f, forwards)
-	}
 
 	c.ingress()
 	c.local()

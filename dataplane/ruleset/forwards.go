@@ -40,7 +40,7 @@ func (f *family) sources(p spec.Protocol) string { return f.setName("sources") +
 func (f *family) publicPort() fields { return fields{f.daddr, l4proto, dport} }
 func (f *family) sourceKey() fields  { return fields{f.daddr, dport, f.saddr} }
 
-func (c *compiler) forwardSets(f *family, forwards []Forward) {
+func (c *compiler) forwardSets(f *family) {
 	ports := f.publicPort().kind()
 	forwarded := c.set(nftables.Set{Name: f.forwarded(), KeyType: ports, Size: maxPorts})
 	restricted := c.set(nftables.Set{Name: f.restricted(), KeyType: ports, Size: maxPorts})
@@ -56,8 +56,8 @@ func (c *compiler) forwardSets(f *family, forwards []Forward) {
 		sources[p] = c.set(nftables.Set{Name: f.sources(p), KeyType: f.sourceKey().kind(), Interval: true, Concatenation: true})
 	}
 
-	for _, forward := range forwards {
-		if familyOf(forward.Public) != f {
+	for _, forward := range c.Forwards {
+		if forward == nil || familyOf(forward.Public) != f {
 			continue
 		}
 		first, last := forward.PublicPorts.First, forward.PublicPorts.Last

@@ -18,18 +18,24 @@ type Link int
 // Policy is a spec made concrete: links found, addresses chosen, hosts located.
 // It must not change once it is in use.
 type Policy struct {
-	Uplink     Link
-	Primary6   netip.Addr // what masqueraded prefixes leave from
-	Networks   []Network
-	Closed     []Link // of networks that have failed: nothing passes them
-	Forwards   []Forward
-	StaticNATs []StaticNAT
-	Rules      []*spec.Rule
-	Firewall   spec.Firewall
+	Frame
+	Forwards []*Forward // nil in the place of one that is left out
 
 	indexOnce, rulesOnce sync.Once
 	indexed              index
 	byClass              [classes][]*spec.Rule
+}
+
+// Frame is all of a policy but its forwards.
+type Frame struct {
+	Uplink     Link
+	IPv6       bool       // the spec uses it
+	Primary6   netip.Addr // what masqueraded prefixes leave from
+	Networks   []Network
+	Closed     []Link // of networks that have failed: nothing passes them
+	StaticNATs []StaticNAT
+	Rules      []*spec.Rule
+	Firewall   spec.Firewall
 }
 
 // Network is a network and its link, which may be absent.
@@ -58,14 +64,6 @@ type StaticNAT struct {
 	To netip.Addr
 }
 
-func (f Forward) sameOnTheWire(g Forward) bool {
-	if f.Public != g.Public || f.To != g.To {
-		return false
-	}
-	return f.Forward == g.Forward || f.PublicPorts == g.PublicPorts && f.PrivatePorts == g.PrivatePorts &&
-		slices.Equal(f.Protocols, g.Protocols) && slices.Equal(f.Sources, g.Sources)
-}
-
 // StopsDraining reports whether p ends flows that old let drain. That shows nowhere in the table.
 func (p *Policy) StopsDraining(old *Policy) bool {
 	return slices.ContainsFunc(old.Networks, func(before Network) bool {
@@ -86,9 +84,12 @@ func (p *Policy) index() *index {
 			forwards:       map[spec.Protocol]map[netip.Addr][]*Forward{spec.TCP: {}, spec.UDP: {}},
 			staticByPublic: map[netip.Addr]*StaticNAT{}, staticByPrivate: map[netip.Addr]*StaticNAT{},
 		}
-		for i, f := range p.Forwards {
+		for _, f := range p.Forwards {
+			if f == nil {
+				continue
+			}
 			for _, protocol := range f.Protocols {
-				x.forwards[protocol][f.Public] = append(x.forwards[protocol][f.Public], &p.Forwards[i])
+				x.forwards[protocol][f.Public] = append(x.forwards[protocol][f.Public], f)
 			}
 		}
 		for _, byAddress := range x.forwards {

@@ -21,6 +21,7 @@ type Book struct {
 	moving    map[Host]*Lease
 	contested map[netip.Addr]bool
 	vacancies map[netip.Addr]*hold
+	resting   map[netip.Addr]*hold // declined or occupied
 	declines  map[Host]int
 	nextLapse Instant
 
@@ -34,7 +35,7 @@ func NewBook(now Instant, records []Record) *Book {
 	b := &Book{
 		holds: map[netip.Addr]*hold{}, leases: map[Host]*Lease{}, claims: map[Host]netip.Addr{},
 		former: map[Host]netip.Addr{}, names: map[name]spec.MAC{}, moving: map[Host]*Lease{},
-		contested: map[netip.Addr]bool{}, vacancies: map[netip.Addr]*hold{}, declines: map[Host]int{},
+		contested: map[netip.Addr]bool{}, vacancies: map[netip.Addr]*hold{}, resting: map[netip.Addr]*hold{}, declines: map[Host]int{},
 	}
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Serial, b.Serial) })
 	for _, r := range records {
@@ -71,10 +72,10 @@ func (b *Book) Configure(now Instant, plans []Plan) {
 		}
 	}
 	for _, s := range b.scopes {
-		s.holds, s.claims = 0, 0
+		s.holds, s.claims, s.used = 0, 0, 0
 	}
 	for addr, h := range b.holds {
-		b.tally(h, +1)
+		b.tally(addr, h, +1)
 		b.noteContest(addr)
 	}
 	for _, l := range b.leases {
@@ -140,8 +141,9 @@ func (b *Book) setHold(addr netip.Addr, h *hold) {
 		if h == nil && old.fenced {
 			h = &hold{kind: vacant, host: old.host}
 		}
-		b.tally(old, -1)
+		b.tally(addr, old, -1)
 		delete(b.vacancies, addr)
+		delete(b.resting, addr)
 		if b.claims[old.host] == addr {
 			delete(b.claims, old.host)
 		}
@@ -162,13 +164,16 @@ func (b *Book) setHold(addr netip.Addr, h *hold) {
 	}
 
 	b.holds[addr] = h
-	b.tally(h, +1)
+	b.tally(addr, h, +1)
 	b.noteContest(addr)
 	switch h.kind {
 	case claimed:
 		b.claims[h.host] = addr
 	case declined:
+		b.resting[addr] = h
 		b.declines[h.host]++
+	case occupied:
+		b.resting[addr] = h
 	case vacant:
 		b.vacancies[addr], b.work.Rerouted = h, true
 	}
@@ -177,9 +182,11 @@ func (b *Book) setHold(addr netip.Addr, h *hold) {
 	}
 }
 
-func (b *Book) tally(h *hold, n int) {
+func (b *Book) tally(addr netip.Addr, h *hold, n int) {
 	if s := b.scopes[h.host.Scope]; s != nil {
-		s.holds += n
+		if s.holds += n; s.dynamic(addr) {
+			s.used += n
+		}
 		if h.kind == claimed {
 			s.claims += n
 		}

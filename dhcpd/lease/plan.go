@@ -33,6 +33,7 @@ type scope struct {
 	owners map[netip.Addr]spec.MAC // Reserved, inverted
 
 	cursor        netip.Addr // where the search for a free address resumes
+	size, used    int        // of the pool
 	holds, claims int
 	full          bool // the last search failed, and nothing has been freed since
 }
@@ -42,6 +43,7 @@ func newScope(plan Plan) *scope {
 	for mac, addr := range plan.Reserved {
 		s.owners[addr] = mac
 	}
+	s.size = s.poolSize()
 	return s
 }
 

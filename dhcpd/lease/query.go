@@ -24,6 +24,9 @@ func (b *Book) LeaseAt(addr netip.Addr) *Lease {
 // Leases yields every lease, in no order. They belong to the book.
 func (b *Book) Leases() iter.Seq[*Lease] { return maps.Values(b.leases) }
 
+// Moving returns how many hosts have to move.
+func (b *Book) Moving() int { return len(b.moving) }
+
 // Taken reports whether some machine has addr, or is about to.
 func (b *Book) Taken(addr netip.Addr) bool {
 	h := b.holds[addr]
@@ -49,14 +52,10 @@ type Conflict struct {
 func (b *Book) Usages() map[Scope]*Usage {
 	usages := make(map[Scope]*Usage, len(b.scopes))
 	for id, s := range b.scopes {
-		usages[id] = &Usage{Size: s.poolSize(), Exhausted: s.full || s.holds >= maxHolds || s.claims >= maxClaims}
+		usages[id] = &Usage{Size: s.size, Used: s.used, Exhausted: s.full || s.holds >= maxHolds || s.claims >= maxClaims}
 	}
-	for addr, h := range b.holds {
-		s, u := b.scopes[h.host.Scope], usages[h.host.Scope]
-		if s != nil && s.dynamic(addr) {
-			u.Used++
-		}
-		if s != nil && (h.kind == declined || h.kind == occupied) {
+	for addr, h := range b.resting {
+		if u := usages[h.host.Scope]; u != nil {
 			u.Conflicts = append(u.Conflicts, Conflict{addr, h.host.MAC, h.kind == declined, h.until})
 		}
 	}

@@ -109,7 +109,7 @@ func (a *Agent) obstacles(s *snapshot, packet spec.Packet, e *dataplane.Explanat
 	}
 	destination := packet.Destination.Addr()
 	for i, f := range s.gateway.Forwards {
-		r := &s.kernel.Forwards[i]
+		r := s.kernel.Forward(i)
 		if r.Problem != nil && r.Public == destination && slices.Contains(f.Protocols, packet.Protocol) && f.PublicPorts.Contains(packet.Destination.Port()) {
 			add(r.Problem.Reason, "%s is not applied: %s", spec.Path("forwards", f.Name), r.Problem.Message)
 		}

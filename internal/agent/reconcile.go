@@ -167,10 +167,8 @@ func (a *Agent) logPass(s *snapshot) {
 	for i, n := range s.kernel.Networks {
 		note("networks", s.gateway.Networks[i].Name, n.Problem)
 	}
-	for i := range s.kernel.Forwards {
-		if p := s.kernel.Forwards[i].Problem; p != nil {
-			note("forwards", s.gateway.Forwards[i].Name, p)
-		}
+	for f, problem := range s.kernel.ForwardProblems() {
+		note("forwards", f.Name, problem)
 	}
 	for i, static := range s.kernel.StaticNATs {
 		note("static_nats", s.gateway.StaticNATs[i].Name, static.Problem)

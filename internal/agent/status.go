@@ -32,26 +32,35 @@ func (a *Agent) Status() *pb.Status {
 }
 
 // A selection says which resources a status lists.
-type selection func(list string, name spec.Name, state pb.State) bool
+type selection struct {
+	changed map[string]bool // paths, listed along with all that has failed; nil for everything
+	// forwardsOnly, if set, is where the changed forwards are, and says that nothing else changed.
+	forwardsOnly *spec.Splice
+}
 
-func everything(string, spec.Name, pb.State) bool { return true }
+var everything selection
 
-func changedOrFailed(changes []*pb.Change) selection {
-	paths := make(map[string]bool, len(changes))
+func changedOrFailed(before, after *spec.Gateway, changes []*pb.Change) selection {
+	s := selection{changed: make(map[string]bool, len(changes))}
 	for _, change := range changes {
-		paths[change.Path] = true
+		s.changed[change.Path] = true
 	}
-	return func(list string, name spec.Name, state pb.State) bool {
-		return state == pb.State_STATE_FAILED || paths[list+"["+string(name)+"]"]
+	if after.SameButForForwards(before) {
+		s.forwardsOnly = new(spec.SpliceOf(before.Forwards, after.Forwards))
 	}
+	return s
+}
+
+func (s selection) selected(list string, name spec.Name, state pb.State) bool {
+	return s.changed == nil || state == pb.State_STATE_FAILED || s.changed[spec.Path(list, name)]
 }
 
 // reporter builds one status.
 type reporter struct {
 	*snapshot
-	dhcp     *dhcpd.Server
-	epoch    epoch
-	selected selection
+	dhcp  *dhcpd.Server
+	epoch epoch
+	selection
 	counters *dataplane.Counters // nil in the response to a write
 	out      *pb.Status
 }
@@ -78,7 +87,7 @@ func (a *Agent) status(s *snapshot, selected selection, counters *dataplane.Coun
 	}
 
 	out.Converged = true
-	r := reporter{snapshot: s, dhcp: a.dhcp, epoch: epoch(a.dhcp.Epoch()), selected: selected, counters: counters, out: out}
+	r := reporter{snapshot: s, dhcp: a.dhcp, epoch: epoch(a.dhcp.Epoch()), selection: selected, counters: counters, out: out}
 	health := a.dhcp.Health()
 	r.uplink()
 	r.networks(health.Pools)
@@ -162,6 +171,9 @@ func (r *reporter) pool(usage *lease.Usage) *pb.PoolStatus {
 }
 
 func (r *reporter) reservations() {
+	if r.forwardsOnly != nil && !r.dhcp.Moving() {
+		return // all are applied, and none is listed
+	}
 	v4 := r.dhcp.Whereabouts(r.gateway.Reservations, r.pins, spec.IPv4)
 	v6 := r.dhcp.Whereabouts(r.gateway.Reservations, r.pins, spec.IPv6)
 	for i, reservation := range r.gateway.Reservations {
@@ -194,8 +206,12 @@ func (r *reporter) reservations() {
 }
 
 func (r *reporter) forwards() {
-	for i, f := range r.gateway.Forwards {
-		report := &r.kernel.Forwards[i]
+	start, end := 0, len(r.gateway.Forwards)
+	if r.forwardsOnly != nil && r.kernel.ForwardsApplied(r.dhcp) {
+		start, end = r.forwardsOnly.Start, r.forwardsOnly.NextEnd
+	}
+	for i := start; i < end; i++ {
+		f, report := r.gateway.Forwards[i], r.kernel.Forward(i)
 		state, reason, message := r.condition(r.unlessHostMoved(f.Target, report))
 		if r.selected("forwards", f.Name, state) {
 			r.out.Forwards = append(r.out.Forwards, &pb.ForwardStatus{
@@ -208,7 +224,7 @@ func (r *reporter) forwards() {
 
 func (r *reporter) staticNATs() {
 	for i, s := range r.gateway.StaticNATs {
-		report := &r.kernel.StaticNATs[i]
+		report := r.kernel.StaticNATs[i]
 		state, reason, message := r.condition(r.unlessHostMoved(s.Target, report))
 		if r.selected("static_nats", s.Name, state) {
 			r.out.StaticNats = append(r.out.StaticNats, &pb.StaticNatStatus{
@@ -247,7 +263,7 @@ func (r *reporter) totals() {
 	}
 }
 
-func (r *reporter) unlessHostMoved(t spec.Target, report *dataplane.TranslationReport) *dataplane.Problem {
+func (r *reporter) unlessHostMoved(t spec.Target, report dataplane.TranslationReport) *dataplane.Problem {
 	if report.Problem == nil && t.Reservation != nil && r.dhcp.Locate(t.Reservation, spec.FamilyOf(report.Public)) != report.Target {
 		return followingHost
 	}

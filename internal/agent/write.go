@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -85,11 +83,13 @@ func (a *Agent) Spec() (*pb.GetSpecResponse, error) {
 // order. Once begun, a write finishes whether or not its caller still waits.
 func (a *Agent) enqueue(ctx context.Context, w Write, build func(state) (*spec.Gateway, error)) (Result, error) {
 	var result Result
+	var before state
 	var after *snapshot
 	done := make(chan error)
 	write := func() {
 		var err error
-		result, after, err = a.write(w, build)
+		before = a.current.Load().state
+		result, after, err = a.write(w, before, build)
 		done <- err
 	}
 	select {
@@ -101,13 +101,12 @@ func (a *Agent) enqueue(ctx context.Context, w Write, build func(state) (*spec.G
 	}
 	err := <-done
 	if err == nil && after != nil {
-		result.Status = a.status(after, changedOrFailed(result.Changes), nil)
+		result.Status = a.status(after, changedOrFailed(before.gateway, after.gateway, result.Changes), nil)
 	}
 	return result, err
 }
 
-func (a *Agent) write(w Write, build func(state) (*spec.Gateway, error)) (Result, *snapshot, error) {
-	current := a.current.Load().state
+func (a *Agent) write(w Write, current state, build func(state) (*spec.Gateway, error)) (Result, *snapshot, error) {
 	next, err := a.prepare(w, current, build)
 	result := Result{Generation: current.generation, StoreID: current.storeID}
 	if err == nil && next.generation != current.generation {
@@ -138,7 +137,7 @@ func (a *Agent) prepare(w Write, current state, build func(state) (*spec.Gateway
 		return state{}, fmt.Errorf("%w: its store is %s, not %s", ErrStale, current.storeID, spec.Quote(w.StoreID))
 	}
 	gateway, err := build(current)
-	if err == nil && current.gateway != nil && proto.Equal(gateway.Source, current.gateway.Source) {
+	if err == nil && gateway.SameSource(current.gateway) {
 		return current, nil // so that the retry of a write whose reply was lost succeeds
 	}
 	if expected := w.ExpectedGeneration; expected != nil && *expected != current.generation {

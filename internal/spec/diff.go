@@ -55,13 +55,10 @@ type side[R resource] struct {
 // messages are equal are not rendered.
 func diffList[R resource](list string, trustSource bool, old, next side[R]) []*pb.Change {
 	// An update leaves most resources where they were, as the very same messages.
-	shared := func(i, j int) bool { return trustSource && any(old.source[i]) == any(next.source[j]) }
 	start, oldEnd, nextEnd := 0, len(old.source), len(next.source)
-	for start < oldEnd && start < nextEnd && shared(start, start) {
-		start++
-	}
-	for start < oldEnd && start < nextEnd && shared(oldEnd-1, nextEnd-1) {
-		oldEnd, nextEnd = oldEnd-1, nextEnd-1
+	if trustSource {
+		s := SpliceOf(old.source, next.source)
+		start, oldEnd, nextEnd = s.Start, s.OldEnd, s.NextEnd
 	}
 
 	unmatched := make(map[Name]int, oldEnd-start)

@@ -32,6 +32,8 @@ type Gateway struct {
 	Firewall     Firewall
 	Timeouts     Timeouts
 	Upstreams    []netip.AddrPort // none: the gateway's own resolvers
+
+	digest digest
 }
 
 // LinkSelector finds a link by name or, if Interface is empty, by MAC.

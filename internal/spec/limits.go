@@ -17,9 +17,11 @@ const (
 	maxRules        = 1000
 )
 
+type size struct{ portPairs, bytes int }
+
 // checkLimits runs before all else, because the limits bound the other checks' work.
-func checkLimits(src *pb.Spec) Violations {
-	var over Violations
+func checkLimits(src *pb.Spec) (s size, over Violations) {
+	s.portPairs = countPortPairs(src.GetForwards())
 	check := func(field string, n, limit int, unit string) {
 		if n > limit {
 			over.refuse(place{field: field}, "has %d %s, and the limit is %d", n, unit, limit)
@@ -27,14 +29,15 @@ func checkLimits(src *pb.Spec) Violations {
 	}
 	check(networksList, len(src.GetNetworks()), maxNetworks, "networks")
 	check(reservationsList, len(src.GetReservations()), maxReservations, "reservations")
-	check(forwardsList, countPortPairs(src.GetForwards()), maxPortPairs, "protocol-port pairs")
+	check(forwardsList, s.portPairs, maxPortPairs, "protocol-port pairs")
 	check(staticNATsList, len(src.GetStaticNats()), maxStaticNATs, "static NATs")
 	check(rulesList, len(src.GetFirewallRules()), maxRules, "rules")
 	if over == nil {
 		// Updates could otherwise grow a spec that can no longer be sent whole.
-		check(specPath, proto.Size(src), MaxBytes, "bytes")
+		s.bytes = proto.Size(src)
+		check(specPath, s.bytes, MaxBytes, "bytes")
 	}
-	return over
+	return s, over
 }
 
 // countPortPairs counts a forward with a bad value as one pair.

@@ -29,7 +29,8 @@ type parser struct {
 	Violations
 	g *Gateway
 
-	networks, reservations, forwards, staticNATs, rules roster
+	rosters
+	forwards, staticNATs, rules roster
 
 	links map[LinkSelector]place
 
@@ -42,7 +43,8 @@ type parser struct {
 }
 
 func (p *parser) parse(src *pb.Spec) (*Gateway, error) {
-	if over := checkLimits(src); over != nil {
+	size, over := checkLimits(src)
+	if over != nil {
 		return nil, over
 	}
 	p.Violations = append(p.Violations, UnknownFields(src)...)
@@ -64,6 +66,10 @@ func (p *parser) parse(src *pb.Spec) (*Gateway, error) {
 
 	if len(p.Violations) > 0 {
 		return nil, p.Violations
+	}
+	p.g.digest = digest{new(p.rosters), make([]forwardDigest, len(p.g.Forwards)), size}
+	for i, f := range p.g.Forwards {
+		p.g.digest.forwards[i] = digestOf(f)
 	}
 	return p.g, nil
 }

@@ -77,7 +77,7 @@ func unknownIn(m protoreflect.Message, nested []protoreflect.FieldDescriptor) Vi
 // one, and else by index.
 func ElementPath(list string, index int, element proto.Message) string {
 	at := place{list: list, index: index}
-	if r, ok := element.(resource); ok {
+	if r, ok := element.(interface{ GetName() string }); ok {
 		at.name, _ = parseName(r.GetName())
 	}
 	return at.String()

@@ -11,6 +11,7 @@ import (
 
 // resource is the message of an element of one of the spec's lists.
 type resource interface {
+	comparable
 	proto.Message
 	GetName() string
 }
@@ -37,6 +38,11 @@ func Merge(current, upsert *pb.Spec, remove *pb.ResourceNames) (*pb.Spec, error)
 // ParseUpdate is Merge, then Parse, except that a reference to something that
 // the update deletes is InUse rather than MissingReference.
 func ParseUpdate(current *Gateway, upsert *pb.Spec, remove *pb.ResourceNames) (*Gateway, error) {
+	if current != nil {
+		if next := current.editForwards(upsert, remove); next != nil {
+			return next, nil
+		}
+	}
 	p := parser{before: cmp.Or(current, &Gateway{})}
 	return p.parse(p.merge(p.before.Source, upsert, remove))
 }

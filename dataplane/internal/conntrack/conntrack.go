@@ -4,7 +4,6 @@ package conntrack
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net/netip"
 
@@ -30,6 +29,8 @@ const (
 	natV4Min, natProto, natV6Min, natPortMin, natPortMax = 1, 3, 4, 1, 2
 
 	attrProtoInfo, infoTCP, tcpState, tcpTimeWait, tcpClose = 4, 1, 1, 7, 8
+
+	attrFilter, filterOriginal, byProtocol, byDestPort = 25, 1, 1 << 3, 1 << 5
 
 	statusExpected, statusAssured = 1 << 0, 1 << 2
 )
@@ -68,7 +69,11 @@ func (f *Flow) SNAT() netip.Addr {
 }
 
 // Table is the connection tracking table. One goroutine may use it at a time.
-type Table struct{ walker, editor nfnl.Conn }
+type Table struct {
+	walker, editor nfnl.Conn
+	edits          []nfnl.Request
+	err            error // the first of this walk
+}
 
 // Close releases the sockets.
 func (t *Table) Close() {
@@ -76,21 +81,36 @@ func (t *Table) Close() {
 	t.editor.Close()
 }
 
-// Walk calls visit for every flow. It goes on after an error, and returns the first.
-func (t *Table) Walk(visit func(*Flow) error) error {
-	var first error
-	var flow Flow
+// Port narrows a walk to the flows sent to one port. Its zero value narrows nothing.
+type Port struct {
+	Protocol spec.Protocol
+	Public   netip.AddrPort
+}
+
+// Walk calls visit for every flow, which may edit it. It goes on after an error, and returns the first.
+func (t *Table) Walk(only Port, visit func(*Flow)) error {
 	request := nfnl.Request{Subsystem: unix.NFNL_SUBSYS_CTNETLINK, Type: msgGet, Flags: netlink.Dump}
+	if only != (Port{}) {
+		if request.Family = unix.AF_INET; only.Public.Addr().Is6() {
+			request.Family = unix.AF_INET6
+		}
+		request.Attrs = nfnl.Attrs{}.
+			WithNested(attrOriginal, encodeTuple(only.Protocol, Tuple{only.Public, only.Public})).
+			WithNested(attrFilter, nfnl.Attrs{}.With(filterOriginal, binary.NativeEndian.AppendUint32(nil, byProtocol|byDestPort)))
+	}
+
+	t.err = nil
+	var flow Flow
 	err := t.walker.Do(request, func(family uint8, attrs nfnl.Attrs) {
 		flow.decode(family, attrs)
-		if err := visit(&flow); first == nil {
-			first = err
+		if visit(&flow); len(t.edits) >= editsPerBatch {
+			t.flush()
 		}
 	})
-	if err != nil {
+	if t.flush(); err != nil {
 		return fmt.Errorf("list live flows: %w", err)
 	}
-	return first
+	return t.err
 }
 
 func (f *Flow) decode(family uint8, attrs nfnl.Attrs) {
@@ -131,91 +151,4 @@ func decodeTuple(tuple nfnl.Attrs) Tuple {
 		netip.AddrPortFrom(source, uint16(proto.Get(protoSourcePort).Uint())),
 		netip.AddrPortFrom(destination, uint16(proto.Get(protoDestPort).Uint())),
 	}
-}
-
-// SetMark sets the bits of the flow's mark that are in mask.
-func (t *Table) SetMark(f *Flow, mark, mask uint32) error {
-	return t.edit(f, msgNew, 0, f.key().WithUint32(attrMark, mark).WithUint32(attrMarkMask, mask))
-}
-
-// Delete forgets the flow, so that its next packet is judged and translated afresh.
-func (t *Table) Delete(f *Flow) error {
-	return t.edit(f, msgDelete, 0, f.key().With(attrID, f.attrs.Get(attrID)))
-}
-
-// Retarget replaces a UDP flow with one that has the given translations; snat may be unset.
-func (t *Table) Retarget(f *Flow, dnat netip.AddrPort, snat netip.Addr) error {
-	port := binary.BigEndian.AppendUint16(nil, dnat.Port())
-	entry := f.key().
-		WithNested(attrReply, encodeTuple(f.Protocol, Tuple{f.Original.Destination, f.Original.Source})).
-		With(attrTimeout, f.attrs.Get(attrTimeout)).
-		WithNested(attrNATDestination,
-			encodeNAT(dnat.Addr()).WithNested(natProto, nfnl.Attrs{}.With(natPortMin, port).With(natPortMax, port)))
-	if snat.IsValid() {
-		entry = entry.WithNested(attrNATSource, encodeNAT(snat))
-	}
-	if !snat.IsValid() {
-		if err := t.deleteOpenedBy(f, Tuple{dnat, f.Original.Source}); err != nil {
-			return err
-		}
-	}
-	if err := t.Delete(f); err != nil {
-		return err
-	}
-	return t.edit(f, msgNew, netlink.Create|netlink.Excl, entry)
-}
-
-// deleteOpenedBy deletes the flow that the new target itself opened to f's
-// sender, if there is one. Its tuple would push the new entry to another port.
-func (t *Table) deleteOpenedBy(f *Flow, original Tuple) error {
-	var other Flow
-	err := t.editor.Do(nfnl.Request{
-		Subsystem: unix.NFNL_SUBSYS_CTNETLINK, Type: msgGet, Family: f.family,
-		Attrs: nfnl.Attrs{}.WithNested(attrOriginal, encodeTuple(f.Protocol, original)),
-	}, other.decode)
-	if errors.Is(err, unix.ENOENT) || err == nil && other.Original != original {
-		return nil
-	}
-	if err != nil {
-		return fmt.Errorf("look up the flow from %s to %s: %w", original.Source, original.Destination, err)
-	}
-	return t.Delete(&other)
-}
-
-func (t *Table) edit(f *Flow, kind uint8, flags netlink.HeaderFlags, attrs nfnl.Attrs) error {
-	err := t.editor.Do(nfnl.Request{
-		Subsystem: unix.NFNL_SUBSYS_CTNETLINK, Type: kind, Family: f.family, Flags: flags | netlink.Acknowledge, Attrs: attrs,
-	}, nil)
-	// Flows end, and packets start new ones, while we work.
-	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("edit the flow from %s to %s: %w", f.Original.Source, f.Original.Destination, err)
-	}
-	return nil
-}
-
-func (f *Flow) key() nfnl.Attrs {
-	key := nfnl.Attrs{}.WithNested(attrOriginal, f.attrs.Get(attrOriginal))
-	if zone := f.attrs.Get(attrZone); zone != nil {
-		key = key.With(attrZone, zone)
-	}
-	return key
-}
-
-func encodeTuple(protocol spec.Protocol, t Tuple) nfnl.Attrs {
-	source, destination := uint16(ipV4Source), uint16(ipV4Dest)
-	if t.Source.Addr().Is6() {
-		source, destination = ipV6Source, ipV6Dest
-	}
-	return nfnl.Attrs{}.
-		WithNested(tupleIP, nfnl.Attrs{}.With(source, t.Source.Addr().AsSlice()).With(destination, t.Destination.Addr().AsSlice())).
-		WithNested(tupleProto, nfnl.Attrs{}.With(protoNumber, []byte{byte(protocol)}).
-			With(protoSourcePort, binary.BigEndian.AppendUint16(nil, t.Source.Port())).
-			With(protoDestPort, binary.BigEndian.AppendUint16(nil, t.Destination.Port())))
-}
-
-func encodeNAT(addr netip.Addr) nfnl.Attrs {
-	if addr.Is6() {
-		return nfnl.Attrs{}.With(natV6Min, addr.AsSlice())
-	}
-	return nfnl.Attrs{}.With(natV4Min, addr.AsSlice())
 }

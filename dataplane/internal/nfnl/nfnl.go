@@ -4,6 +4,7 @@ package nfnl
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"iter"
 	"strings"
@@ -28,8 +29,14 @@ type Request struct {
 	Attrs           Attrs
 }
 
-// Do sends a request and calls each, if given, with the attributes of every reply.
-func (c *Conn) Do(r Request, each func(family uint8, attrs Attrs)) error {
+func (r Request) message() netlink.Message {
+	return netlink.Message{
+		Header: netlink.Header{Type: netlink.HeaderType(r.Subsystem)<<8 | netlink.HeaderType(r.Type), Flags: netlink.Request | r.Flags},
+		Data:   append([]byte{r.Family, unix.NFNETLINK_V0, 0, 0}, r.Attrs...),
+	}
+}
+
+func (c *Conn) send(messages ...netlink.Message) error {
 	if c.conn == nil {
 		conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{MessageBufferSize: readBuffer})
 		if err != nil {
@@ -37,14 +44,35 @@ func (c *Conn) Do(r Request, each func(family uint8, attrs Attrs)) error {
 		}
 		c.conn = conn
 	}
-	_, err := c.conn.Send(netlink.Message{
-		Header: netlink.Header{
-			Type:  netlink.HeaderType(r.Subsystem)<<8 | netlink.HeaderType(r.Type),
-			Flags: netlink.Request | r.Flags,
-		},
-		Data: append([]byte{r.Family, unix.NFNETLINK_V0, 0, 0}, r.Attrs...),
-	})
-	if err != nil {
+	_, err := c.conn.SendMessages(messages)
+	return err
+}
+
+// DoAll sends requests that have no replies in one datagram, and returns the errors of those that failed.
+func (c *Conn) DoAll(requests []Request) (errs []error) {
+	messages := make([]netlink.Message, 0, len(requests)+1)
+	for _, r := range requests {
+		messages = append(messages, r.message())
+	}
+	last := netlink.Message{Header: netlink.Header{Type: netlink.Noop, Flags: netlink.Request | netlink.Acknowledge}}
+	if err := c.send(append(messages, last)...); err != nil {
+		return []error{err}
+	}
+	for {
+		_, err := c.conn.Receive()
+		if err == nil {
+			return errs
+		}
+		if errs = append(errs, err); errors.Is(err, unix.ENOBUFS) || len(errs) > len(requests) {
+			c.Close() // the last acknowledgement is lost
+			return errs
+		}
+	}
+}
+
+// Do sends a request and calls each with the attributes of every reply.
+func (c *Conn) Do(r Request, each func(family uint8, attrs Attrs)) error {
+	if err := c.send(r.message()); err != nil {
 		return err
 	}
 	for reply, err := range c.conn.ReceiveIter() {
@@ -54,7 +82,7 @@ func (c *Conn) Do(r Request, each func(family uint8, attrs Attrs)) error {
 			}
 			return err
 		}
-		if each != nil && reply.Header.Type != netlink.Error {
+		if reply.Header.Type != netlink.Error {
 			each(reply.Data[0], reply.Data[4:])
 		}
 	}

@@ -83,7 +83,8 @@ func diff(have *layout, elements contents, want *ruleset.Table) (*difference, er
 	if err := d.chains(have, want); err != nil {
 		return nil, err
 	}
-	d.sets(have, elements, want)
+	d.sets(have, want)
+	d.setElements(elements, want)
 	d.counters(have, want)
 	return d, nil
 }
@@ -171,15 +172,20 @@ func (d *difference) chainRules(chain *nftables.Chain, have []rule, want []rules
 	return nil
 }
 
-func (d *difference) sets(have *layout, elements contents, want *ruleset.Table) {
+func (d *difference) setElements(have contents, want *ruleset.Table) {
+	for _, set := range want.Sets {
+		if change := diffElements(have[set.Name], set); change.size() > 0 {
+			d.elements = append(d.elements, change)
+		}
+	}
+}
+
+func (d *difference) sets(have *layout, want *ruleset.Table) {
 	extra := maps.Clone(have.sets)
 	for _, set := range want.Sets {
 		delete(extra, set.Name)
 		if _, ok := have.sets[set.Name]; !ok {
 			d.before = append(d.before, step{"set " + set.Name, func(c *nftables.Conn) error { return c.AddSet(definition(set), nil) }})
-		}
-		if change := diffElements(elements[set.Name], set); change.size() > 0 {
-			d.elements = append(d.elements, change)
 		}
 	}
 	for name := range extra {

@@ -107,13 +107,22 @@ func (t *Table) Sync(policy *ruleset.Policy) (result Result, err error) {
 
 // diffKnown compares the policy with the one in force, without asking the kernel.
 func (t *Table) diffKnown(policy *ruleset.Policy) (*difference, *ruleset.Table, error) {
-	before, after := ruleset.CompileChange(t.inForce, policy)
+	change, compile := ruleset.Compare(t.inForce, policy), ruleset.Compile
+	if change.OnlyForwards {
+		compile = ruleset.CompileForwards
+	}
 	elements := contents{}
-	for _, set := range before.Sets {
+	for _, set := range compile(change.Before).Sets {
 		elements[set.Name] = set.Elements
 	}
-	d, err := diff(t.layout, elements, after)
-	return d, after, err
+	want := compile(change.After)
+	if change.OnlyForwards {
+		d := &difference{}
+		d.setElements(elements, want)
+		return d, want, nil
+	}
+	d, err := diff(t.layout, elements, want)
+	return d, want, err
 }
 
 // diffRead compares the policy with all that the kernel holds.
