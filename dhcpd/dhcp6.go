@@ -55,16 +55,13 @@ func (s *Server) receiveDHCP6(l *link, sender spec.MAC, d datagram) {
 
 // parseRequest6 discards what RFC 8415, section 16, says to.
 func parseRequest6(l *link, sender spec.MAC, d datagram) (*request6, bool) {
-	m, err := dhcpv6.MessageFromBytes(d.payload)
+	m, err := decode6(d.payload)
 	if err != nil || d.to.Addr() != allServers6 || d.from.Addr().IsUnspecified() || d.from.Addr().IsMulticast() {
 		return nil, false
 	}
 	r := &request6{
-		Message: m, host: lease.Host{Scope: l.scope, MAC: sender}, from: d.from.Addr(),
+		Message: m, host: lease.Host{Scope: l.scope, MAC: sender}, client: lease.Client{Hostname: hostname6(m)}, from: d.from.Addr(),
 		server: &dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: l.MAC[:]},
-	}
-	if fqdn := m.Options.FQDN(); fqdn != nil && fqdn.DomainName != nil && len(fqdn.DomainName.Labels) > 0 {
-		r.client.Hostname = cleanHostname(fqdn.DomainName.Labels[0])
 	}
 	if ia := m.Options.OneIANA(); ia != nil {
 		r.asked = addressesIn(ia)

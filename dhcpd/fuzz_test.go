@@ -9,8 +9,11 @@ import (
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
+	"github.com/insomniacslk/dhcp/dhcpv6"
+	"github.com/mdlayher/ndp"
 
 	"github.com/gwagent/gwagent/dhcpd/lease"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -23,6 +26,8 @@ var (
 // so many seconds pass, or with 0 the reservations change.
 func FuzzPackets(f *testing.F) {
 	const discover, request = dhcpv4.MessageTypeDiscover, dhcpv4.MessageTypeRequest
+	const solicit, confirm, renew = dhcpv6.MessageTypeSolicit, dhcpv6.MessageTypeConfirm, dhcpv6.MessageTypeRenew
+	const rebind, release, decline = dhcpv6.MessageTypeRebind, dhcpv6.MessageTypeRelease, dhcpv6.MessageTypeDecline
 	ours := dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gatewayIP.AsSlice()))
 	rapid := dhcpv4.WithGeneric(dhcpv4.OptionRapidCommit, nil)
 	named := dhcpv4.WithOption(dhcpv4.OptHostName("Build Box"))
@@ -37,12 +42,21 @@ func FuzzPackets(f *testing.F) {
 		},
 		{message(discover, macC, dhcpv4.WithRelay(ip("10.77.0.2").AsSlice()), dhcpv4.WithGeneric(dhcpv4.OptionRelayAgentInformation, []byte{1, 1, 7}))},
 		{message(dhcpv4.MessageTypeInform, macC, holding("10.77.0.50"), dhcpv4.WithOption(dhcpv4.OptClientIdentifier([]byte("id"))))},
+		{message6(solicit, macC, "", dhcpv6.WithFQDN(0, "Build Box")), message6(dhcpv6.MessageTypeRequest, macC, "fd77::1:1"), message6(confirm, macB, "fd77::1:1"), {200}},
+		{message6(solicit, macA, "", dhcpv6.WithRapidCommit), {0}, {9}, message6(renew, macA, "fd77::20"), message6(rebind, macB, "fd77::20")},
+		{message6(rebind, macB, "fd77::1:2"), message6(decline, macB, "fd77::1:2"), message6(solicit, macB, "", dhcpv6.WithIAPD([4]byte{1}))},
+		{message6(renew, macC, "fd77::1:3"), message6(release, macC, "fd77::1:3"), message6(dhcpv6.MessageTypeInformationRequest, macC, "")},
+		{discovery(&ndp.RouterSolicitation{}, "::"), {4}, discovery(&ndp.RouterSolicitation{Options: []ndp.Option{ndp.NewMTU(1)}}, "fe80::2")},
+		{message6(rebind, macC, "fd77::1:1"), {0}, {3}, discovery(&ndp.NeighborAdvertisement{TargetAddress: ip("fd77::1:1")}, "fd77::1:1")},
 	} {
 		f.Add(bytes.Join(story, nextStep))
 	}
 	gateways := []*spec.Gateway{
 		gatewayWith(f, reserve("a", macA, "10.77.0.20"), reserve("b", macB, "10.77.0.100")),
 		gatewayWith(f, reserve("a", macA, "10.77.0.100"), reserve("b", macB, "10.77.0.20"), reserve("c", macC, "")),
+	}
+	for i, g := range gateways {
+		g.Reservations[i].IPv6, g.Reservations[1-i].IPv6 = ip("fd77::20"), ip("fd77::1:1")
 	}
 
 	f.Fuzz(func(t *testing.T, story []byte) {
@@ -61,7 +75,11 @@ func FuzzPackets(f *testing.F) {
 				sent = r.pass(time.Duration(step[0]) * time.Second)
 			}
 			for _, packet := range sent {
-				promised.check(t, r.now, packet)
+				if isIPv6(packet) {
+					promised.check6(t, r.now, packet)
+				} else {
+					promised.check(t, r.now, packet)
+				}
 			}
 		}
 		leases, _ := r.Leases(Filter{}, 1000)
@@ -74,7 +92,12 @@ func FuzzPackets(f *testing.F) {
 }
 
 // promises are the leases as the clients know them.
-type promises map[spec.MAC]promise
+type promises map[holder]promise
+
+type holder struct {
+	spec.MAC
+	family spec.Family
+}
 
 type promise struct {
 	addr  netip.Addr
@@ -85,7 +108,12 @@ func (p promises) hear(packet []byte) {
 	m, err := decode(packet)
 	givesUp := []dhcpv4.MessageType{dhcpv4.MessageTypeRelease, dhcpv4.MessageTypeDecline}
 	if err == nil && len(m.ClientHWAddr) == len(spec.MAC{}) && slices.Contains(givesUp, m.MessageType()) {
-		delete(p, spec.MAC(m.ClientHWAddr))
+		delete(p, holder{spec.MAC(m.ClientHWAddr), spec.IPv4})
+	}
+	if d, _ := parseUDP6(packet); len(d.payload) > 0 {
+		if kind := dhcpv6.MessageType(d.payload[0]); kind == dhcpv6.MessageTypeRelease || kind == dhcpv6.MessageTypeDecline {
+			delete(p, holder{macIn(d.from.Addr()), spec.IPv6})
+		}
 	}
 }
 
@@ -101,12 +129,44 @@ func (p promises) check(t *testing.T, now lease.Instant, packet []byte) {
 	if addr != ip("10.77.0.20") && (addr.Less(ip("10.77.0.100")) || ip("10.77.0.103").Less(addr)) {
 		t.Fatalf("%s is given %s, which is neither reserved nor in the pool", mac, addr)
 	}
-	for other, held := range p {
-		if other != mac && held.addr == addr && now < held.until {
-			t.Fatalf("%s is given %s, which %s holds", mac, addr, other)
+	if p.isFree(t, now, mac, addr); m.MessageType() == dhcpv4.MessageTypeAck {
+		p[holder{mac, spec.IPv4}] = promise{addr, now.Add(m.IPAddressLeaseTime(0))}
+	}
+}
+
+func (p promises) check6(t *testing.T, now lease.Instant, packet []byte) {
+	d, isUDP := parseUDP6(packet)
+	if !isUDP {
+		if _, err := ndp.ParseMessage(packet[neighbour.IPv6HeaderLen:]); err != nil {
+			t.Fatalf("a malformed advertisement (%v): %x", err, packet)
+		}
+		return
+	}
+	m, err := dhcpv6.MessageFromBytes(d.payload)
+	if err != nil || m.Options.ServerID() == nil || d.to.Addr().IsMulticast() || !checksumsHold(packet) {
+		t.Fatalf("a malformed reply (%v): %x", err, packet)
+	}
+	mac, given := macIn(d.to.Addr()), 0
+	for _, ia := range m.Options.IANA() {
+		for _, a := range ia.Options.Addresses() {
+			addr, _ := netip.AddrFromSlice(a.IPv6Addr)
+			if a.ValidLifetime == 0 {
+				continue
+			}
+			if given++; given > 1 || addr != ip("fd77::20") && !netip.MustParsePrefix("fd77::1:0/112").Contains(addr) {
+				t.Fatalf("%s is given %s, which is its second, or neither reserved nor in the pool", mac, addr)
+			}
+			if p.isFree(t, now, mac, addr); m.MessageType == dhcpv6.MessageTypeReply {
+				p[holder{mac, spec.IPv6}] = promise{addr, now.Add(a.ValidLifetime)}
+			}
 		}
 	}
-	if m.MessageType() == dhcpv4.MessageTypeAck {
-		p[mac] = promise{addr, now.Add(m.IPAddressLeaseTime(0))}
+}
+
+func (p promises) isFree(t *testing.T, now lease.Instant, mac spec.MAC, addr netip.Addr) {
+	for other, held := range p {
+		if other.MAC != mac && held.addr == addr && now < held.until {
+			t.Fatalf("%s is given %s, which %s holds", mac, addr, other.MAC)
+		}
 	}
 }

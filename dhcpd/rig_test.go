@@ -24,10 +24,10 @@ var (
 // rig is a server with no sockets, disk or goroutines, whose clock the test turns.
 type rig struct {
 	*Server
-	now   lease.Instant
-	link  *link
-	limit senderLimit
-	out   recorder
+	now         lease.Instant
+	link, link6 *link
+	limit       senderLimit
+	out         recorder
 }
 
 // recorder stands in for a packet socket.
@@ -48,17 +48,20 @@ func newRig(g *spec.Gateway) *rig {
 	clock := lease.Clock{Now: func() lease.Instant { return r.now }, Wall: time.Now}
 	r.Server = newServer(slog.New(slog.DiscardHandler), Events{func() {}, func() {}}, clock, &lease.Store{}, nil)
 	r.link = &link{scope: lease.Scope{Network: "app", Family: spec.IPv4}, dhcp: wire{&r.out}}
-	r.links[r.link.scope] = r.link
+	// It has no carrier, so it sends no probes.
+	r.link6 = &link{scope: lease.Scope{Network: "app", Family: spec.IPv6}, dhcp: wire{&r.out}, advertiser: &advertiser{}, prober: newProber(nil)}
+	r.links[r.link.scope], r.links[r.link6.scope] = r.link, r.link6
 	r.apply(g)
+	r.link6.advertiser.change(r.now, advertOf(g.Networks[0]))
 	return r
 }
 
-// gatewayWith has one network, "app", with the pool 10.77.0.100-103 and no probes.
+// gatewayWith has one network, "app", with the pool 10.77.0.100-103, the prefix fd77::/64 and no probes.
 func gatewayWith(t testing.TB, reservations ...*pb.Reservation) *spec.Gateway {
 	t.Helper()
 	g, err := spec.Parse(&pb.Spec{
 		Uplink: &pb.Uplink{Interface: "wan0"},
-		Networks: []*pb.Network{{Name: "app", Interface: "lan0", Subnet: "10.77.0.0/24", Dhcp: &pb.Dhcp{
+		Networks: []*pb.Network{{Name: "app", Interface: "lan0", Subnet: "10.77.0.0/24", Ipv6: &pb.Ipv6{Prefix: "fd77::/64"}, Dhcp: &pb.Dhcp{
 			Pool: "10.77.0.100-10.77.0.103", LeaseTime: "2m", Probe: new(false),
 			Routes: []*pb.Route{{Destination: "10.99.0.0/16"}},
 		}}},
@@ -82,7 +85,11 @@ func (r *rig) apply(g *spec.Gateway) Pins {
 
 // deliver gives the server an IP packet, and returns those that it sends.
 func (r *rig) deliver(packet []byte) [][]byte {
-	r.receive4(r.link, &r.limit, macA, packet)
+	if isIPv6(packet) {
+		r.receive6(r.link6, &r.limit, macIn(netip.AddrFrom16([16]byte(packet[8:]))), packet)
+	} else {
+		r.receive4(r.link, &r.limit, macA, packet)
+	}
 	return r.settle()
 }
 

@@ -33,7 +33,7 @@ func TestAHostnameBecomesOneLabel(t *testing.T) {
 	}
 }
 
-// checksumsHold checks an IPv4 packet as a receiver does: each sum comes to all ones.
+// checksumsHold checks a UDP packet as a receiver does: each sum comes to all ones.
 func checksumsHold(p []byte) bool {
 	allOnes := func(data []byte) bool {
 		sum := 0
@@ -43,6 +43,9 @@ func checksumsHold(p []byte) bool {
 			}
 		}
 		return sum == 0xffff
+	}
+	if isIPv6(p) {
+		return allOnes(slices.Concat([]byte{0, p[6]}, p[4:6], p[8:])) && p[46]|p[47] != 0
 	}
 	pseudoHeader := slices.Concat(p[12:20], []byte{0, p[9]}, p[24:26])
 	return allOnes(p[:20]) && allOnes(append(pseudoHeader, p[20:]...)) && p[26]|p[27] != 0
