@@ -36,9 +36,21 @@ type advert struct {
 func advertOf(n *spec.Network) advert {
 	a := advert{prefixes: []netip.Prefix{n.IPv6.Prefix}, router: n.DHCP.PushDefaultRoute, mtu: n.DHCP.MTU}
 	if n.DHCP.PushDNS {
-		a.servers, a.search = slices.DeleteFunc(slices.Clone(n.DHCP.DNSServers), netip.Addr.Is4), n.DHCP.DNSSearch
+		a.servers = fitting(slices.DeleteFunc(slices.Clone(n.DHCP.DNSServers), netip.Addr.Is4), func(netip.Addr) int { return 16 })
+		a.search = fitting(n.DHCP.DNSSearch, func(domain string) int { return len(domain) + 2 })
 	}
 	return a
+}
+
+// fitting returns the start of a list, as much as package ndp can put in one option. DHCPv6 carries all of it.
+func fitting[T any](list []T, size func(T) int) []T {
+	room := 240
+	for i, item := range list {
+		if room -= size(item); room < 0 {
+			return list[:i]
+		}
+	}
+	return list
 }
 
 func (a advert) equal(b advert) bool {
