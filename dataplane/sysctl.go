@@ -112,7 +112,14 @@ func (p *pass) ipv6Settings(report *Report) (wanted []setting) {
 			p.ledger.Originals = slices.DeleteFunc(p.ledger.Originals, func(o setting) bool { return o.sysctl == s })
 		}
 	}
-	return append(wanted, setting{sysctl{Path: "ipv6/conf/all/forwarding"}, "1"})
+	wanted = append(wanted, setting{sysctl{Path: "ipv6/conf/all/forwarding"}, "1"})
+	for _, n := range report.Networks {
+		if n.IPv6 {
+			// Without it the gateway tells its neighbours that it is no router, and they drop their default route.
+			wanted = append(wanted, setting{sysctl{"ipv6/conf/*/forwarding", n.Link.Index}, "1"})
+		}
+	}
+	return wanted
 }
 
 func (p *pass) syncSettings(wanted []setting) error {
