@@ -127,6 +127,9 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 
 	switch r.MessageType() {
 	case dhcpv4.MessageTypeDiscover:
+		if _, pausing := s.pausing[r.host]; pausing {
+			return nil, false
+		}
 		if answer = s.book.Offer(now, ask); !r.wantsRapidCommit() {
 			kind = dhcpv4.MessageTypeOffer
 		} else if answer.Verdict == lease.Grant {
@@ -153,6 +156,7 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 	case lease.Grant:
 		return func() []frame { return r.grant(n.Network, kind, answer) }, true
 	case lease.Refuse:
+		s.pause(r.host)
 		return func() []frame { return r.refuse(knownAs) }, true
 	default:
 		return nil, answer.Verdict != lease.Wait

@@ -37,6 +37,9 @@ func authentication(kind byte, value [16]byte) dhcpv4.Option {
 
 func (s *Server) nudge(nudge lease.Nudge) {
 	if l := s.links[nudge.Network]; l != nil && nudge.Family == spec.IPv4 {
+		if nudge.Overdue {
+			s.pause(nudge.Host)
+		}
 		s.outbox = append(s.outbox, func() { l.v4.sendAll([]frame{nudge4(nudge)}) })
 	}
 }

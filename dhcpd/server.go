@@ -19,6 +19,9 @@ const (
 	tickInterval = 250 * time.Millisecond
 	// A message that has waited this long has been sent again, or given up on.
 	maxWait = 10 * time.Second
+	// nakPause lets a host finish dropping its address before it is offered the next.
+	// If a lease overtakes that, systemd-networkd 252 can never use the old address again.
+	nakPause = 200 * time.Millisecond
 )
 
 // Events is how the server calls for attention. Neither function may block.
@@ -42,6 +45,7 @@ type Server struct {
 	config   *config
 	links    map[spec.Name]*link
 	waiting  map[lease.Host]waiter
+	pausing  map[lease.Host]lease.Instant // until when, after a NAK
 	rivals   map[spec.Name]rival
 	storeErr error
 	outbox   []func() // to run once mu is released
@@ -78,6 +82,7 @@ func newServer(log *slog.Logger, events Events, clock lease.Clock, store *lease.
 		writer: newWriter(store), stop: make(chan struct{}),
 		book: lease.NewBook(clock.Now(), records), config: &config{},
 		links: map[spec.Name]*link{}, waiting: map[lease.Host]waiter{}, rivals: map[spec.Name]rival{},
+		pausing: map[lease.Host]lease.Instant{},
 	}
 }
 
@@ -181,6 +186,12 @@ func (s *Server) wake(now lease.Instant, host lease.Host) {
 	}
 }
 
+func (s *Server) pause(host lease.Host) {
+	if s.book.LeaseOf(host) != nil {
+		s.pausing[host] = s.clock.Now().Add(nakPause)
+	}
+}
+
 func (s *Server) startProbe(now lease.Instant, p lease.Probe) {
 	l, n := s.links[p.Network], s.config.networks[p.Network]
 	if l == nil || n == nil || !l.Carrier {
@@ -221,6 +232,12 @@ func (s *Server) keepTime() {
 
 func (s *Server) tick(now lease.Instant) {
 	s.book.Tick(now)
+	for host, until := range s.pausing {
+		if now >= until {
+			delete(s.pausing, host)
+			s.wake(now, host)
+		}
+	}
 	for host, w := range s.waiting {
 		if now > w.since.Add(maxWait) {
 			delete(s.waiting, host)

@@ -110,3 +110,17 @@ func TestASenderIsLimitedEachSecondAndAlone(t *testing.T) {
 		t.Errorf("the flooder, another host and the flooder a second later got %v answers, want %v", got, want)
 	}
 }
+
+func TestAnOfferFollowsANAKOnlyAfterAPause(t *testing.T) {
+	r := newRig(gatewayWith(t))
+	only(t, r.deliver(message(dhcpv4.MessageTypeRequest, macA, asking("10.77.0.100"))))
+	r.apply(gatewayWith(t, reserve("db", macA, "10.77.0.20")))
+	r.deliver(message(dhcpv4.MessageTypeRequest, macA, holding("10.77.0.100")))
+
+	if early := r.deliver(message(dhcpv4.MessageTypeDiscover, macA)); len(early) > 0 {
+		t.Error("the offer came at once")
+	}
+	if offered := addr4(only(t, r.pass(nakPause)).YourIPAddr); offered != ip("10.77.0.20") {
+		t.Errorf("offered %s", offered)
+	}
+}
