@@ -161,7 +161,7 @@ func TestAtRestTheAgentWritesNothingAndIdles(t *testing.T) {
 		files, err := filepath.Glob(filepath.Join(gw.stateDir, "*"))
 		check(t, err)
 		activity := gw.status().GetActivity()
-		seen := fmt.Sprintln(gw.rulesetGeneration(), activity.GetCommits(), activity.GetFlowScans(), activity.GetDriftRepairs())
+		seen := fmt.Sprintf("%x %d %d %d\n", gw.rulesetGeneration(), activity.GetCommits(), activity.GetFlowScans(), activity.GetDriftRepairs())
 		for _, file := range files {
 			info, err := os.Stat(file)
 			check(t, err)

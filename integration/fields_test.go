@@ -35,7 +35,7 @@ var fieldCases = map[string]fieldCase{
 	},
 
 	// A network's name is only a handle, so what shows is that its hosts notice nothing.
-	"networks.name":       {from: "app", to: "renamed", was: takes("10.77.0.120"), is: renewsAt("10.77.0.120")},
+	"networks.name":       {from: "app", to: "renamed", was: clientLeases, is: clientRenews},
 	"networks.interface":  {from: "lan0", to: "spare0", was: networkIsOnLAN, is: networkIsOnSpare},
 	"networks.mac":        {given: fieldValues{"networks.interface": ""}, from: "02:77:ff:00:00:01", to: lateMAC, was: networkIsOnLAN, is: networkIsOnSpare},
 	"networks.subnet":     acks("10.77.0.0/24", "10.77.0.0/16", lab.Reply.SubnetMask, "ffffff00", "ffff0000"),
@@ -43,8 +43,8 @@ var fieldCases = map[string]fieldCase{
 	"networks.masquerade": {from: false, to: true, was: staysIn, is: leavesFrom("203.0.113.10")},
 	"networks.domain":     {from: "priv", to: "corp", was: resolves("db.priv", "10.77.0.20"), is: resolves("db.corp", "10.77.0.20")},
 
-	"networks.dhcp.enabled": {from: false, to: true, was: clientIsIgnored, is: takes("10.77.0.120")},
-	"networks.dhcp.dynamic": {from: false, to: true, was: both(clientIsIgnored, offers(macA, "", "10.77.0.20")), is: takes("10.77.0.120")},
+	"networks.dhcp.enabled": {from: false, to: true, was: clientIsIgnored, is: clientLeases},
+	"networks.dhcp.dynamic": {from: false, to: true, was: both(clientIsIgnored, offers(macA, "", "10.77.0.20")), is: clientLeases},
 	"networks.dhcp.pool":    acks("10.77.0.100-10.77.0.100", "10.77.0.200-10.77.0.200", lab.Reply.Address, "10.77.0.100", "10.77.0.200"),
 	"networks.dhcp.probe": {
 		given: fieldValues{"networks.dhcp.pool": "10.77.0.31-10.77.0.33"}, from: false, to: true,
@@ -67,7 +67,7 @@ var fieldCases = map[string]fieldCase{
 		given: fieldValues{"reservations.ip": "", "networks.dhcp.pool": "10.77.0.100-10.77.0.100"}, from: "other", to: "app",
 		was: resolves("db.priv"), is: both(resolves("db.priv", "10.77.0.100"), offers(macA, "", "10.77.0.100")),
 	},
-	"reservations.mac": {from: macA, to: macC, was: takes("10.77.0.120"), is: offers(macC, "", "10.77.0.20")},
+	"reservations.mac": {from: macA, to: macC, was: clientLeases, is: offers(macC, "", "10.77.0.20")},
 	"reservations.ip":  {from: "10.77.0.20", to: "10.77.0.21", was: offers(macA, "", "10.77.0.20"), is: offers(macA, "", "10.77.0.21")},
 
 	// A forward's name is only a handle too.

@@ -288,10 +288,10 @@ func TestAWriteWalksTheFlowsOnceOrNotAtAll(t *testing.T) {
 }
 
 func TestAThousandChangesDisturbNoOtherConnection(t *testing.T) {
-	gw, a, _, x := twoHosts(t)
+	gw, a, b, x := twoHosts(t)
 	// Each change walks the flows, so finished calls must not pile up.
 	check(t, gw.lab.Gateway.SetSysctl("net/netfilter/nf_conntrack_tcp_timeout_time_wait", "1"))
-	outside, inside := x.session("203.0.113.10:2023", a, ":22")
+	outside, inside := x.session("203.0.113.10:2024", b, ":22")
 	a.serve("A", tcp, ":22")
 	stopCalls := x.repeat(5*time.Millisecond, func() error {
 		_, err := x.Call(patiently(t), "tcp", "203.0.113.10:2023")
@@ -318,6 +318,6 @@ func TestAThousandChangesDisturbNoOtherConnection(t *testing.T) {
 		t.Error("no call was made")
 	}
 	stream.lostNothing()
-	a.receives(outside.send())
+	b.receives(outside.send())
 	x.receives(inside.send())
 }

@@ -72,8 +72,8 @@ func (gw *gateway) daemon(flags ...string) *exec.Cmd {
 	return cmd
 }
 
-// listenFlags make the agent listen on TCP for the clients that ca vouches for.
-func (gw *gateway) listenFlags(address string, ca *testca.CA) []string {
+// listenFlags make the agent listen on TCP port 7443 for the clients that ca vouches for.
+func (gw *gateway) listenFlags(ca *testca.CA) []string {
 	gw.t.Helper()
 	own := ca.Issue("gateway", testca.Hosts(lab.Public.String()))
 	readable := func(name, path string) string {
@@ -82,7 +82,7 @@ func (gw *gateway) listenFlags(address string, ca *testca.CA) []string {
 		return gw.file(name, string(content))
 	}
 	return []string{
-		"--listen", address,
+		"--listen", ":7443",
 		"--tls-cert", readable("cert.pem", own.Cert),
 		"--tls-key", readable("key.pem", own.Key),
 		"--tls-client-ca", readable("ca.pem", ca.File),

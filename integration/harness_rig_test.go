@@ -105,11 +105,9 @@ func yieldsToAListener(r *rig) {
 
 func clientIsIgnored(r *rig) { r.client.ignored(lab.Discover()) }
 
-func takes(address string) sight { return func(r *rig) { r.client.take(ip(address)) } }
+func clientLeases(r *rig) { r.client.take(ip("10.77.0.120")) }
 
-func renewsAt(address string) sight {
-	return func(r *rig) { r.client.acked(lab.Renew(ip(address), gatewayIP)) }
-}
+func clientRenews(r *rig) { r.client.acked(lab.Renew(ip("10.77.0.120"), gatewayIP)) }
 
 // offers asks for an address on behalf of mac. The hint may be empty.
 func offers(mac, hint, want string) sight {

@@ -122,7 +122,7 @@ func TestAForwardShadowsAListenerOnlyIfAsked(t *testing.T) {
 
 func TestAForwardNeverShadowsTheAPI(t *testing.T) {
 	gw := newGateway(t)
-	gw.start(gw.listenFlags(":7443", testca.New(t))...)
+	gw.start(gw.listenFlags(testca.New(t))...)
 
 	api := &pb.Forward{Name: "api", PublicPort: "7440-7449", PrivateIp: "10.77.0.20", ShadowLocal: true}
 	mentions(t, gw.refuses(codes.FailedPrecondition, api).Message(), "forwards[api]", "7443")

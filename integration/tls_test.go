@@ -27,7 +27,7 @@ const apiAddress = "203.0.113.10:7443"
 func startListening(t *testing.T, flags ...string) (*gateway, *testca.CA) {
 	t.Helper()
 	gw, ca := newGateway(t), testca.New(t)
-	gw.start(append(gw.listenFlags(":7443", ca), flags...)...)
+	gw.start(append(gw.listenFlags(ca), flags...)...)
 	return gw, ca
 }
 
@@ -110,7 +110,7 @@ func TestRotatedCertificatesNeedNoRestart(t *testing.T) {
 	gw.file("key.pem", string(key))
 	gw.remoteCLI(oldCA, oldClient, "status").exits(0)
 
-	gw.listenFlags(":7443", newCA) // writes all three files anew
+	gw.listenFlags(newCA) // writes all three files anew
 	gw.remoteCLI(newCA, newClient, "status").exits(0)
 	gw.remoteCLI(newCA, oldClient, "status").exits(1)
 	watch.until(atGeneration(gw.apply().GetGeneration()))
@@ -151,7 +151,7 @@ func TestTheExampleControlPlanePublishesAVM(t *testing.T) {
 	db := publish("db", macA, "10.77.0.20", "2023")
 	db.prints("AWAITING_RENEWAL")
 	gw.agent.kill()
-	gw.start(gw.listenFlags(":7443", ca)...)
+	gw.start(gw.listenFlags(ca)...)
 	a.take(ip("10.77.0.20"))
 	mentions(t, db.exits(0), "retrying", "203.0.113.10:2023 leads to 10.77.0.20:22")
 	a.at("10.77.0.20").receives(gw.outside.send(tcp, "203.0.113.10:2023"))
