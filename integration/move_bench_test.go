@@ -17,7 +17,7 @@ import (
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
-var moveSamples = flag.Int("moves", 5, "how many moves a benchmark times for each client")
+var moveSamples = flag.Int("moves", 3, "how many moves a benchmark times for each client")
 
 // BenchmarkMove times moves, from the write to the address on the host's link.
 // Each write comes at the worst moment, just after a renewal.
