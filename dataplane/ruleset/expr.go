@@ -96,10 +96,15 @@ func (f field) within(r netipx.IPRange) Rule {
 }
 
 func (f field) between(first, last []byte) Rule {
+	return Rule{f.load(1), compareRange(expr.CmpOpEq, first, last)}
+}
+
+// compareRange tests the field that was loaded last. nft cannot reload a range of one value.
+func compareRange(op expr.CmpOp, first, last []byte) expr.Any {
 	if slices.Equal(first, last) {
-		return f.is(first...)
+		return &expr.Cmp{Op: op, Register: 1, Data: first}
 	}
-	return Rule{f.load(1), &expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: first, ToData: last}}
+	return &expr.Range{Op: op, Register: 1, FromData: first, ToData: last}
 }
 
 func (f field) in(set string) Rule    { return fields{f}.in(set) }

@@ -111,13 +111,13 @@ func (c *compiler) firewallChain(name string, class class, allow Rule) {
 
 // matchRule returns matches of which any one means that the rule applies.
 func (c *compiler) matchRule(r *spec.Rule) []Rule {
-	addresses := anything
+	addresses := []Rule{nil}
 	if r.Sources != nil || r.Destinations != nil {
 		addresses = nil
 		for _, f := range []*family{ipv4, ipv6} {
 			sources, destinations := r.Sources.Of(f.version), r.Destinations.Of(f.version)
 			if (r.Sources == nil || len(sources) > 0) && (r.Destinations == nil || len(destinations) > 0) {
-				addresses = append(addresses, each([]Rule{f.only()}, c.among(f.saddr, sources), c.among(f.daddr, destinations))...)
+				addresses = append(addresses, rule(f.only(), c.among(f.saddr, sources), c.among(f.daddr, destinations)))
 			}
 		}
 	}
@@ -125,15 +125,18 @@ func (c *compiler) matchRule(r *spec.Rule) []Rule {
 		return addresses
 	}
 
-	var protocols []Rule
-	for _, p := range r.Protocols {
-		protocols = append(protocols, rule(protocol(p), icmpType.isGiven(r.ICMPType), icmpCode.isGiven(r.ICMPCode)))
-	}
 	var ports []span
 	for _, p := range r.Ports {
 		ports = append(ports, span{binary.BigEndian.AppendUint16(nil, p.First), binary.BigEndian.AppendUint16(nil, p.Last)})
 	}
-	return each(addresses, protocols, c.amongSpans(dport, ports))
+	details := rule(icmpType.isGiven(r.ICMPType), icmpCode.isGiven(r.ICMPCode), c.amongSpans(dport, ports))
+	var matches []Rule
+	for _, match := range addresses {
+		for _, p := range r.Protocols {
+			matches = append(matches, rule(match, protocol(p), details))
+		}
+	}
+	return matches
 }
 
 func (f field) isGiven(b spec.OptionalByte) Rule {

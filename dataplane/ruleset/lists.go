@@ -7,59 +7,44 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// A list longer than this becomes a set; a shorter one, a rule for each entry.
-// Sets are slow to create in their thousands, and rules are slow to run.
-const maxInline = 2
-
-// anything is the one match that every packet passes.
-var anything = []Rule{nil}
-
-// each combines one match from each of the lists, in every way.
-func each(lists ...[]Rule) []Rule {
-	combined := anything
-	for _, list := range lists {
-		var longer []Rule
-		for _, start := range combined {
-			for _, match := range list {
-				longer = append(longer, rule(start, match))
-			}
-		}
-		combined = longer
-	}
-	return combined
-}
+// A list longer than this becomes a set. The kernel finds sets by walking a
+// list, so thousands of them take seconds to load. A rule with three lists of
+// this length still fits the page in which the kernel echoes it.
+const maxInline = 12
 
 // span is an inclusive range of big-endian values.
 type span struct{ first, last []byte }
 
 // among matches any of the ranges or, if there are none, anything.
-func (c *compiler) among(f field, ranges spec.Ranges) []Rule {
-	var matches []Rule
+func (c *compiler) among(f field, ranges spec.Ranges) Rule {
+	if len(ranges) == 1 {
+		return f.within(ranges[0])
+	}
 	var spans []span
 	for _, r := range ranges {
-		if spans = append(spans, span{r.From().AsSlice(), r.To().AsSlice()}); len(ranges) <= maxInline {
-			matches = append(matches, f.within(r))
-		}
+		spans = append(spans, span{r.From().AsSlice(), r.To().AsSlice()})
 	}
-	if matches == nil {
-		return c.amongSpans(f, spans)
-	}
-	return matches
+	return c.amongSpans(f, spans)
 }
 
-func (c *compiler) amongSpans(f field, spans []span) (matches []Rule) {
+// amongSpans needs them sorted, and no two may touch.
+func (c *compiler) amongSpans(f field, spans []span) Rule {
 	if len(spans) == 0 {
-		return anything
+		return nil
 	}
 	if len(spans) <= maxInline {
-		for _, s := range spans {
-			matches = append(matches, f.between(s.first, s.last))
+		// A rule cannot say "or", but it can say: within the whole, and in none of the gaps.
+		match := f.between(spans[0].first, spans[len(spans)-1].last)
+		for i, s := range spans[1:] {
+			after, _ := successor(spans[i].last)
+			match = append(match, compareRange(expr.CmpOpNeq, after, predecessor(s.first)))
 		}
-		return matches
+		return match
 	}
 
 	elements := Elements{}
@@ -72,7 +57,7 @@ func (c *compiler) amongSpans(f field, spans []span) (matches []Rule) {
 		}
 	}
 	name := c.sharedSet(f.kind.Name, content, nftables.Set{KeyType: f.kind, Interval: true}, elements)
-	return []Rule{f.in(name)}
+	return f.in(name)
 }
 
 // sharedSet names a set after its content, so that it never changes, and equal lists share it.
@@ -94,4 +79,14 @@ func successor(value []byte) ([]byte, bool) {
 		}
 	}
 	return nil, false
+}
+
+func predecessor(value []byte) []byte {
+	previous := bytes.Clone(value)
+	for i := range slices.Backward(previous) {
+		if previous[i]--; previous[i] != 0xff {
+			break
+		}
+	}
+	return previous
 }

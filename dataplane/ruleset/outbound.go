@@ -52,7 +52,7 @@ func (c *compiler) egress() {
 	mayLeave := []Rule{rule(ipv4.only(), ipv4.saddr.in(staticPrivate), back)}
 	for _, n := range c.networks {
 		if len(n.Pool) > 0 {
-			mayLeave = append(mayLeave, each([]Rule{ipv4.only()}, c.among(ipv4.saddr, n.NAT.Sources), []Rule{back})...)
+			mayLeave = append(mayLeave, rule(ipv4.only(), c.among(ipv4.saddr, n.NAT.Sources), back))
 		}
 		if n.IPv6 != nil && (n.IPv6.Routed || c.Primary6.IsValid()) {
 			mayLeave = append(mayLeave, rule(from(n.IPv6.Prefix), back))
