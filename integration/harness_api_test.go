@@ -55,6 +55,12 @@ func newSpec(parts ...proto.Message) *pb.Spec {
 			spec.Reservations = append(spec.Reservations, part)
 		case *pb.Forward:
 			spec.Forwards = append(spec.Forwards, part)
+		case *pb.StaticNat:
+			spec.StaticNats = append(spec.StaticNats, part)
+		case *pb.FirewallRule:
+			spec.FirewallRules = append(spec.FirewallRules, part)
+		case *pb.Firewall:
+			spec.Firewall = part
 		default:
 			panic(fmt.Sprintf("newSpec has no place for a %T", part))
 		}

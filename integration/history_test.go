@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -33,7 +34,7 @@ func TestTheKernelStateOwesNothingToEarlierSpecs(t *testing.T) {
 
 	specs, fresh := make([]*pb.Spec, 16), make([][]string, 16)
 	for i := range specs {
-		specs[i] = randomSpec(random)
+		specs[i] = drawSpec(random).spec
 		boot()
 		fresh[i] = apply(specs[i])
 		gw.replaceMachine()
@@ -64,6 +65,9 @@ var specGrowers = []func(*specDraw){
 	(*specDraw).networks,
 	(*specDraw).reservations,
 	(*specDraw).forwards,
+	(*specDraw).outbound,
+	(*specDraw).staticNATs,
+	(*specDraw).firewall,
 }
 
 type specDraw struct {
@@ -72,12 +76,14 @@ type specDraw struct {
 	subnets []string // the first three octets of each network
 }
 
-func randomSpec(random *rand.Rand) *pb.Spec {
+var drawnSubnets = []string{"10.77.0.", "10.78.0.", "10.79.0.", "172.16.0."}
+
+func drawSpec(random *rand.Rand) *specDraw {
 	d := &specDraw{Rand: random, spec: &pb.Spec{}}
 	for _, grow := range specGrowers {
 		grow(d)
 	}
-	return d.spec
+	return d
 }
 
 func oneOf[T any](d *specDraw, values ...T) T { return values[d.IntN(len(values))] }
@@ -95,12 +101,12 @@ func shuffled[T any](d *specDraw, values ...T) []T {
 func (d *specDraw) uplink() {
 	d.spec.Uplink = &pb.Uplink{
 		Interface: "wan0",
-		Addresses: someOf(d, oneOf(d, "203.0.113.11", "203.0.113.11/24"), "192.0.2.1/28", "192.0.2.2/28", "2001:db8::10/64"),
+		Addresses: someOf(d, oneOf(d, "203.0.113.11", "203.0.113.11/24"), "203.0.113.12", "192.0.2.1/28", "192.0.2.2/28", "2001:db8::10/64"),
 	}
 }
 
 func (d *specDraw) networks() {
-	subnets, names := shuffled(d, "10.77.0.", "10.78.0.", "10.79.0.", "172.16.0."), shuffled(d, "app", "db", "web", "ops")
+	subnets, names := shuffled(d, slices.Clone(drawnSubnets)...), shuffled(d, "app", "db", "web", "ops")
 	for i, link := range someOf(d, "lan0", "lan1", "lan2", "absent0") {
 		d.subnets = append(d.subnets, subnets[i])
 		d.spec.Networks = append(d.spec.Networks, &pb.Network{
@@ -145,5 +151,68 @@ func (d *specDraw) forwards() {
 			f.PrivateIp = oneOf(d, d.subnets...) + oneOf(d, "30", "31")
 		}
 		d.spec.Forwards = append(d.spec.Forwards, f)
+	}
+}
+
+func (d *specDraw) outbound() {
+	for i, subnet := range d.subnets {
+		public := someOf(d, "203.0.113.10", "203.0.113.11", "203.0.113.12")
+		active := oneOf(d, len(public), d.IntN(len(public)+1))
+		d.spec.Networks[i].Nat = &pb.NetworkNat{
+			Addresses: public[:active], Draining: public[active:],
+			Sources:               oneOf(d, nil, someOf(d, subnet+"20", subnet+"22-"+subnet+"30", subnet+"64/27")),
+			MaxConnectionsPerHost: oneOf[uint32](d, 0, 1000, 2000),
+		}
+	}
+	d.spec.Nat = &pb.Nat{Timeouts: &pb.NatTimeouts{Udp: oneOf(d, "", "45s", "5m"), TcpTransitory: oneOf(d, "", "50s")}}
+}
+
+func (d *specDraw) staticNATs() {
+	if len(d.subnets) == 0 {
+		return
+	}
+	byAddress := &pb.StaticNat{Name: "by-address", PrivateIp: oneOf(d, d.subnets...) + oneOf(d, "30", "31")}
+	candidates := []*pb.StaticNat{byAddress}
+	if len(d.spec.Reservations) > 0 {
+		candidates = append(candidates, &pb.StaticNat{Name: "by-name", Reservation: oneOf(d, d.spec.Reservations...).GetName()})
+	}
+	public := shuffled(d, "192.0.2.1", "192.0.2.2")
+	for i, s := range oneOf(d, candidates, someOf(d, candidates...)) {
+		s.PublicIp = public[i]
+		d.spec.StaticNats = append(d.spec.StaticNats, s)
+	}
+}
+
+// ruleBlocks are what random rules match on.
+var ruleBlocks = []string{
+	"0.0.0.0/0", "198.51.100.7", "203.0.113.0/28", "192.0.2.1", "192.0.2.2", "169.254.77.0/24", "169.0.0.0/8",
+	"10.77.0.0/24", "10.78.0.20/31", "10.79.0.30", "10.88.0.0/16", "172.16.0.0/27",
+}
+
+func (d *specDraw) firewall() {
+	d.spec.Firewall = &pb.Firewall{DefaultIngress: oneOf(d, "", "allow", "drop"), DefaultEgress: oneOf(d, "", "allow", "drop")}
+	blocks := func() []string {
+		some := someOf(d, slices.Clone(ruleBlocks)...)
+		return oneOf(d, nil, nil, nil, some, some, slices.Concat(some, longList(oneOf(d, drawnSubnets...)+"%d", 1, 41)))
+	}
+	for i := range d.IntN(16) {
+		r := &pb.FirewallRule{
+			Name:      fmt.Sprint("rule", i),
+			Direction: oneOf(d, "ingress", "egress", "internal"),
+			Action:    oneOf(d, "", "allow", "drop", "reject"),
+			Priority:  oneOf(d, nil, nil, new(uint32(0)), new(uint32(2000))),
+			Protocol:  oneOf(d, "", "all", "tcp", "udp", "both", "icmp", "253"),
+			Sources:   blocks(), Destinations: blocks(),
+		}
+		switch r.Protocol {
+		case "tcp", "udp", "both":
+			r.Ports = someOf(d, "1-22", "443", "1000-1019", "1030-1049", "1060-1062", "1070-65535")
+			if d.IntN(4) == 0 {
+				r.Ports = append(r.Ports, longList("%d", 1001, 1079)...)
+			}
+		case "icmp":
+			r.IcmpType, r.IcmpCode = oneOf(d, nil, new(uint32(8)), new(uint32(13))), oneOf(d, nil, nil, new(uint32(1)))
+		}
+		d.spec.FirewallRules = append(d.spec.FirewallRules, r)
 	}
 }

@@ -1,0 +1,269 @@
+package integration
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"flag"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/gwagent/gwagent/internal/lab"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+var explainedSpecs = flag.Int("specs", 20, "how many random specs Explain is held to")
+
+// A packetFamily is what random packets of one IP version are made of.
+type packetFamily struct {
+	network                  string   // as package net calls raw sockets
+	outside, public, unnamed []string // the addresses beyond the uplink, on it, and beyond the unnamed link
+
+	// hostsOf returns the addresses of a network's hosts, given the first three octets of its subnet.
+	hostsOf func(subnet string) []string
+
+	icmp        lab.Protocol
+	icmpTypes   []uint8
+	icmpMessage func(kind, code uint8) []byte
+}
+
+var packetFamilies = []packetFamily{{
+	network: "ip4",
+	outside: []string{"198.51.100.7", "198.51.101.9", "203.0.113.1", "169.254.77.1"},
+	public:  []string{"203.0.113.10", "203.0.113.11", "192.0.2.1", "192.0.2.2"},
+	unnamed: []string{"10.88.1.5"},
+	hostsOf: func(subnet string) []string {
+		return []string{subnet + "20", subnet + "21", subnet + "22", subnet + "30", subnet + "31"}
+	},
+	icmp: icmp4, icmpTypes: []uint8{echoRequest4, echoRequest4, timestampRequest, 0}, icmpMessage: icmpMessage,
+}}
+
+// witness is a gateway with a mute host on each link. They answer for every
+// address that a packet may be sent to, and send only what the test writes.
+type witness struct {
+	*gateway
+	hosts map[string]*host // by the gateway's link
+	taps  map[string]*lab.Tap
+	port  uint16
+}
+
+func newWitness(t *testing.T) *witness {
+	gw := newGateway(t)
+	w := &witness{gateway: gw, taps: map[string]*lab.Tap{}, hosts: map[string]*host{
+		"wan0":   gw.outside,
+		"lan0":   gw.host(macA),
+		"lan1":   gw.hostOn(gw.addLink("lan1", lateMAC), macA),
+		"lan2":   gw.hostOn(gw.addLink("lan2", "02:77:ff:00:00:03"), macA),
+		"other0": gw.unnamedHost("other0", "02:77:ff:00:01:01", "10.88.1.5"),
+	}}
+	for link, h := range w.hosts {
+		for _, f := range packetFamilies {
+			addresses := slices.Concat(f.outside, f.public[1:], f.unnamed)
+			for _, subnet := range drawnSubnets {
+				addresses = append(addresses, f.hostsOf(subnet)...)
+			}
+			for _, address := range addresses {
+				_ = h.AddAddress(lab.HostLink, netip.PrefixFrom(ip(address), ip(address).BitLen())) // it may have it already
+			}
+		}
+		check(t, h.SetSysctl("net/ipv4/conf/all/accept_local", "1")) // the gateway may ask from one of them
+		h.run("nft", "add table inet mute; add chain inet mute in { type filter hook prerouting priority 0; policy drop; };"+
+			"add rule inet mute in icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept")
+		tap, err := h.Tap()
+		check(t, err)
+		t.Cleanup(func() { tap.Close() })
+		w.taps[link] = tap
+		check(t, gw.lab.Gateway.SetUp(link))
+	}
+	check(t, gw.lab.Gateway.SetSysctl("net/ipv4/icmp_ratemask", "0"))
+	gw.start()
+	return w
+}
+
+// trial is one packet, and the question about it.
+type trial struct {
+	probe
+	family  packetFamily
+	request *pb.ExplainRequest
+}
+
+// draw favours packets that the spec has something to say about.
+func (w *witness) draw(d *specDraw) trial {
+	f := oneOf(d, packetFamilies...)
+	senders := map[string][]string{"wan0": f.outside, "other0": f.unnamed}
+	links, private := []string{"wan0", "wan0", "other0", oneOf(d, "lan0", "wan0")}, f.hostsOf(oneOf(d, drawnSubnets...))
+	for i, n := range d.spec.GetNetworks() {
+		private = append(private, f.hostsOf(d.subnets[i])...)
+		if link := n.GetInterface(); w.hosts[link] != nil {
+			senders[link], links = f.hostsOf(d.subnets[i]), append(links, link, link)
+		}
+	}
+	link := oneOf(d, links...)
+	if senders[link] == nil || d.IntN(12) == 0 {
+		senders[link] = slices.Concat(f.outside, f.unnamed, private)
+	}
+	from, to := ip(oneOf(d, senders[link]...)), ip(oneOf(d, oneOf(d, f.public, f.public, f.outside, f.outside, private, f.unnamed)...))
+	port := oneOf(d, 22, 23, 443, 65535, 1000+d.IntN(80))
+	if forwards := d.spec.GetForwards(); len(forwards) > 0 && d.IntN(3) == 0 {
+		forward := oneOf(d, forwards...)
+		first, _, _ := strings.Cut(forward.GetPublicPort(), "-")
+		port, _ = strconv.Atoi(first)
+		port += oneOf(d, 0, 0, 0, 4)
+		if public := ip(cmp.Or(forward.GetPublicIp(), lab.Public.String())); public.Is4() == from.Is4() {
+			to = public
+		}
+	}
+
+	p := lab.Packet{Protocol: oneOf(d, tcp, tcp, tcp, udp, udp, udp, f.icmp, f.icmp, unassigned), Flags: lab.SYN, Payload: []byte(rand.Text())}
+	p.From, p.To = netip.AddrPortFrom(from, 0), netip.AddrPortFrom(to, 0)
+	request := &pb.ExplainRequest{Protocol: fmt.Sprint(uint8(p.Protocol)), Interface: link}
+	switch p.Protocol {
+	case tcp, udp:
+		w.port++
+		p.From, p.To = netip.AddrPortFrom(from, 10_000+w.port), netip.AddrPortFrom(to, uint16(port))
+	case f.icmp:
+		kind, code := oneOf(d, f.icmpTypes...), oneOf[uint8](d, 0, 0, 1)
+		p.Payload, request.IcmpType, request.IcmpCode = f.icmpMessage(kind, code), new(uint32(kind)), uint32(code)
+	}
+	request.From, request.To = endpoint(p.From), endpoint(p.To)
+	return trial{probe{p}, f, request}
+}
+
+func endpoint(a netip.AddrPort) string {
+	if a.Port() == 0 {
+		return a.Addr().String()
+	}
+	return a.String()
+}
+
+// arrival returns the first frame that the gateway sent and that matches, and its link.
+func (w *witness) arrival(match func(lab.Frame) bool) (string, lab.Frame) {
+	for link, h := range w.hosts {
+		if frames := h.seen(func(f lab.Frame) bool { return !bytes.Equal(f.FromMAC, h.MAC) && match(f) }); len(frames) > 0 {
+			return link, frames[0]
+		}
+	}
+	return "", lab.Frame{}
+}
+
+// carries skips the bytes where ICMP has its checksum and identifier, which a translation may change.
+func (c trial) carries(f lab.Frame) bool {
+	return f.Protocol == c.Protocol && bytes.HasPrefix(f.Payload, c.Payload[:2]) && bytes.HasSuffix(f.Payload, c.Payload[8:])
+}
+
+func (w *witness) write(c trial) {
+	if c.Protocol == unassigned { // without ports, an earlier packet's flow would be its own
+		check(w.t, w.lab.Gateway.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }))
+	}
+	link, err := w.lab.Gateway.Netlink.LinkByName(c.request.GetInterface())
+	check(w.t, err)
+	check(w.t, w.taps[c.request.GetInterface()].Write(link.Attrs().HardwareAddr, c.Packet))
+}
+
+// writeToGateway returns once the gateway's own stack has the packet.
+func (w *witness) writeToGateway(c trial) {
+	conn, err := w.lab.Gateway.ListenPacket(fmt.Sprint(c.family.network, ":", uint8(c.Protocol)), "")
+	check(w.t, err)
+	defer conn.Close()
+	check(w.t, conn.SetDeadline(time.Now().Add(*patience)))
+	w.write(c)
+	for buffer := make([]byte, 1500); !bytes.Contains(buffer, c.Payload[8:]); {
+		_, _, err := conn.ReadFrom(buffer)
+		check(w.t, err)
+	}
+}
+
+// verify sends the packet, and holds the wire and the counters to the explanation.
+func (w *witness) verify(c trial, e *pb.ExplainResponse) {
+	t, before := w.t, w.counts()
+	// The counters of the rule and of the forward can also move when something later drops the packet.
+	isDrop := func(name string) bool { return !strings.Contains(name, "[") }
+	moved := func(keep func(string) bool) (names []string) {
+		for name, n := range w.counts() {
+			if keep(name) {
+				names = append(names, slices.Repeat([]string{name}, int(n-before[name]))...)
+			}
+		}
+		return names
+	}
+	if e.GetVerdict() == pb.Verdict_VERDICT_LOCAL {
+		w.writeToGateway(c)
+	} else {
+		w.write(c)
+		eventually(t, "the packet arrives or is counted", func() bool {
+			link, _ := w.arrival(c.carries)
+			return link != "" || moved(isDrop) != nil
+		})
+	}
+
+	link, frame := w.arrival(c.carries)
+	equal(t, "the cause", strings.Join(moved(isDrop), " "), e.GetReason())
+	equal(t, "the link that it left by", link, e.GetOutInterface())
+	if e.GetVerdict() == pb.Verdict_VERDICT_ALLOW {
+		reads(t, "the source", frame.From.Addr(), cmp.Or(e.GetTranslatedSource(), c.From.Addr().String()))
+		reads(t, "the destination", endpoint(frame.To), cmp.Or(e.GetTranslatedDestination(), endpoint(c.To)))
+	}
+	for _, resource := range []string{e.GetResource(), e.GetTranslatedBy()} {
+		if strings.HasPrefix(resource, "firewall_rules") || strings.HasPrefix(resource, "forwards") && link != "" {
+			equal(t, "the count of "+resource, len(moved(func(name string) bool { return name == resource })), 1)
+		}
+	}
+	// The kernel answers only a packet whose checksum it can verify.
+	if e.GetVerdict() == pb.Verdict_VERDICT_REJECT && c.Protocol != unassigned {
+		eventually(t, "the sender is told", func() bool {
+			link, _ := w.arrival(c.refusal)
+			return link != ""
+		})
+	}
+}
+
+func TestExplainAgreesWithTheKernel(t *testing.T) {
+	w, random := newWitness(t), seeded(t)
+	outcomes := map[string]int{}
+	var d *specDraw
+	var c trial
+	var e *pb.ExplainResponse
+	defer func() {
+		if t.Failed() {
+			t.Logf("the packet: %v\nits explanation: %v\nthe spec: %v", c.request, e, d.spec)
+		}
+	}()
+
+	for range *explainedSpecs {
+		d = drawSpec(random)
+		_, err := w.api.Apply(patiently(t), &pb.ApplyRequest{Spec: d.spec})
+		check(t, err)
+		var dropped []trial
+		for range 60 {
+			c = w.draw(d)
+			e, err = w.api.Explain(patiently(t), c.request)
+			check(t, err)
+			if w.verify(c, e); t.Failed() {
+				return
+			}
+			if e.GetVerdict() == pb.Verdict_VERDICT_DROP {
+				dropped = append(dropped, c)
+			}
+			outcomes[strings.Join(strings.Fields(fmt.Sprint(e.GetVerdict(), " ", e.GetDirection(), " ", e.GetReason())), " ")]++
+		}
+		for _, c := range dropped {
+			if link, frame := w.arrival(func(f lab.Frame) bool { return c.carries(f) || c.refusal(f) }); link != "" {
+				t.Fatalf("%v was dropped, yet %s sent %v", c.request, link, frame.Packet)
+			}
+		}
+		for _, h := range w.hosts {
+			h.forget()
+		}
+	}
+	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
+		t.Log(outcomes[outcome], outcome)
+	}
+}
