@@ -10,6 +10,7 @@ import (
 
 	"github.com/mdlayher/arp"
 	"github.com/mdlayher/ndp"
+	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
 	"github.com/gwagent/gwagent/internal/spec"
@@ -86,12 +87,18 @@ func IPv6Header(from, to netip.Addr, next spec.Protocol, payloadLen int) []byte 
 	return append(append(header, from.AsSlice()...), to.AsSlice()...)
 }
 
-// ReadDiscovery returns the neighbour discovery message in an IPv6 packet, or nil, and its source.
+// fixedLen is the length, without options, of each message that hosts send.
+var fixedLen = map[ipv6.ICMPType]int{
+	ipv6.ICMPTypeRouterSolicitation: 8, ipv6.ICMPTypeNeighborSolicitation: 24, ipv6.ICMPTypeNeighborAdvertisement: 24,
+}
+
+// ReadDiscovery returns the host's neighbour discovery message in an IPv6 packet, or nil, and
+// its source. Its options go unread: nothing needs them, and no rate limit comes before this.
 func ReadDiscovery(packet []byte) (ndp.Message, netip.Addr) {
-	if len(packet) < IPv6HeaderLen || spec.Protocol(packet[6]) != spec.ICMPv6 || packet[7] != 255 {
+	if len(packet) <= IPv6HeaderLen || spec.Protocol(packet[6]) != spec.ICMPv6 || packet[7] != 255 {
 		return nil, netip.Addr{}
 	}
-	end := min(len(packet), IPv6HeaderLen+int(binary.BigEndian.Uint16(packet[4:])))
+	end := min(len(packet), IPv6HeaderLen+fixedLen[ipv6.ICMPType(packet[IPv6HeaderLen])])
 	m, err := ndp.ParseMessage(packet[IPv6HeaderLen:end])
 	if err != nil {
 		return nil, netip.Addr{}
