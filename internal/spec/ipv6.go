@@ -89,3 +89,11 @@ func parsePrefix6(text string) (netip.Prefix, error) {
 	}
 	return prefix, err
 }
+
+// placeOfGateway is the field that gives the gateway its address of addr's family.
+func (p *parser) placeOfGateway(n *Network, addr netip.Addr) place {
+	if addr.Is6() {
+		return p.placeOf(n).dot("ipv6").dot("address")
+	}
+	return p.placeOf(n).dot("address")
+}

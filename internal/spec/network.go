@@ -121,11 +121,7 @@ func (p *parser) isHost(at place, text string, addr netip.Addr, n *Network) bool
 // isPeer checks that a machine other than the gateway can have addr on n.
 func (p *parser) isPeer(at place, text string, addr netip.Addr, n *Network) bool {
 	if addr == n.Address || n.IPv6 != nil && addr == n.IPv6.Address {
-		own := p.placeOf(n)
-		if addr.Is6() {
-			own = own.dot("ipv6")
-		}
-		p.conflict(at, text, "is the gateway's own address,", own.dot("address"))
+		p.conflict(at, text, "is the gateway's own address,", p.placeOfGateway(n, addr))
 		return false
 	}
 	return p.isHost(at, text, addr, n)

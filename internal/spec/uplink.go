@@ -91,7 +91,7 @@ func (p *parser) upstreams(texts []string) {
 			continue
 		}
 		if n := p.g.NetworkOf(resolver.Addr()); n != nil && resolver == netip.AddrPortFrom(n.Addressing(FamilyOf(resolver.Addr())).Gateway, dnsPort) {
-			p.conflict(field.item(i), text, "would send queries back to the gateway, at", p.placeOf(n).dot("address"))
+			p.conflict(field.item(i), text, "would send queries back to the gateway, at", p.placeOfGateway(n, resolver.Addr()))
 		}
 		p.g.Upstreams = append(p.g.Upstreams, resolver)
 	}
