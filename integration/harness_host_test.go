@@ -53,10 +53,13 @@ func newHost(t testing.TB, machine *lab.Host) *host {
 	return h
 }
 
-// at configures the host by hand: an address in a /24, whose .1 is the router.
+// at configures the host by hand: an address in a /24 or a /64, whose first is the router.
 func (h *host) at(address string) *host {
 	h.t.Helper()
 	prefix := netip.PrefixFrom(ip(address), 24)
+	if prefix.Addr().Is6() {
+		prefix = netip.PrefixFrom(prefix.Addr(), 64)
+	}
 	check(h.t, h.AddAddress(lab.HostLink, prefix))
 	check(h.t, h.SetDefaultRoute(prefix.Masked().Addr().Next()))
 	return h
@@ -75,10 +78,10 @@ func (h *host) addresses() (addresses []string) {
 	return addresses
 }
 
-// movesTo waits until the host has this address and no other.
+// movesTo waits until the host can use this address, and has no other of its family.
 func (h *host) movesTo(address string) {
 	h.t.Helper()
-	eventually(h.t, "the host has only "+address, func() bool { return slices.Equal(h.addresses(), []string{address}) })
+	eventually(h.t, "the host has only "+address, func() bool { return slices.Equal(h.addressesLike(ip(address)), []string{address}) })
 }
 
 func (h *host) run(program string, args ...string) string {
@@ -147,16 +150,22 @@ func (h *host) serveDNS(address netip.Addr) {
 }
 
 // resolve asks a DNS server for the IPv4 addresses of a name.
-func (h *host) resolve(server netip.Addr, name string) (addresses []string) {
+func (h *host) resolve(server netip.Addr, name string) []string {
 	h.t.Helper()
-	conn, err := h.Dial(patiently(h.t), "udp", netip.AddrPortFrom(server, 53).String())
+	return h.lookUp(udp, server, name, dns.TypeA)
+}
+
+// lookUp asks a DNS server for the records of one type.
+func (h *host) lookUp(protocol lab.Protocol, server netip.Addr, name string, kind uint16) (values []string) {
+	h.t.Helper()
+	conn, err := h.Dial(patiently(h.t), protocol.String(), netip.AddrPortFrom(server, 53).String())
 	check(h.t, err)
 	defer conn.Close()
 	client := dns.Client{Timeout: *patience}
-	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA), &dns.Conn{Conn: conn})
+	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), &dns.Conn{Conn: conn})
 	check(h.t, err)
 	for _, record := range reply.Answer {
-		addresses = append(addresses, dns.Field(record, 1))
+		values = append(values, dns.Field(record, 1))
 	}
-	return addresses
+	return values
 }

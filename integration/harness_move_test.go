@@ -79,11 +79,11 @@ func (gw *gateway) allMoveTo(want map[*host]string) {
 	eventually(gw.t, "every host has its address", func() bool {
 		arrived, holders := true, map[string]*host{}
 		for h, target := range want {
-			addresses := h.addresses()
+			addresses := h.addressesLike(ip(target))
 			arrived = arrived && slices.Equal(addresses, []string{target})
 			for _, address := range addresses {
 				// The other may have left since it was read, so it is read again.
-				if other := holders[address]; other != nil && slices.Contains(other.addresses(), address) {
+				if other := holders[address]; other != nil && slices.Contains(other.addressesLike(ip(target)), address) {
 					gw.t.Fatalf("%s and %s both have %s", other.MAC, h.MAC, address)
 				}
 				holders[address] = h

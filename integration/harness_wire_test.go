@@ -65,7 +65,7 @@ var probesSent atomic.Uint32
 // send sends the first packet of a new flow.
 func (h *host) send(protocol lab.Protocol, to string) probe {
 	h.t.Helper()
-	return h.sendFrom(h.addresses()[0], protocol, to)
+	return h.sendFrom(h.addressesLike(netip.MustParseAddrPort(to).Addr())[0], protocol, to)
 }
 
 // sendFrom is send with a source address that need not be the host's.

@@ -42,30 +42,66 @@ func BenchmarkMove(b *testing.B) {
 				}
 			}
 			rows = append(rows, func() string {
-				return c.name + "\t" + client + "\t" + againstTarget(timeMoves(b, client, c.dhcp, c.hosts), target)
+				return c.name + "\t" + client + "\t" + againstTarget(timeMoves(b, overIPv4, client, c.dhcp, c.hosts), target)
 			})
 		}
 	}
 	printRows(b, "MOVE\tCLIENT\tMEDIAN\tWORST\tTARGET", rows)
 }
 
+// BenchmarkMoveIPv6 does the same with dual-stack hosts, until the new address is usable and the old one gone.
+func BenchmarkMoveIPv6(b *testing.B) {
+	var rows []func() string
+	for _, c := range []struct {
+		name   string
+		dhcp   *pb.Dhcp
+		hosts  int
+		target time.Duration
+	}{
+		{"within settle_time", &pb.Dhcp{}, 1, 12 * time.Second},
+		{"after it (settle_time: 0s)", &pb.Dhcp{SettleTime: "0s"}, 1, 0},
+		{"swap within settle_time", &pb.Dhcp{}, 2, 0},
+	} {
+		for _, client := range dualStackClients {
+			rows = append(rows, func() string {
+				return c.name + "\t" + client + "\t" + againstTarget(timeMoves(b, overIPv6, client, c.dhcp, c.hosts), c.target)
+			})
+		}
+	}
+	printRows(b, "IPV6 MOVE\tCLIENT\tMEDIAN\tWORST\tTARGET", rows)
+}
+
+// moveFamily is what differs between the moves of the two IP versions.
+type moveFamily struct {
+	network *pb.Network
+	stem    string
+	reserve func(name, mac, address string) *pb.Reservation
+	renews  func(*host)
+	args    []string
+}
+
+var (
+	overIPv4 = moveFamily{&pb.Network{}, "10.77.0.", reserved, (*host).renews, nil}
+	overIPv6 = moveFamily{masqueraded, "fd77::", reserved6, (*host).renews6, []string{"--dual-stack"}}
+)
+
 // timeMoves moves one host, or two, back and forth between two addresses.
-func timeMoves(b *testing.B, client string, dhcp *pb.Dhcp, count int) (took []time.Duration) {
+func timeMoves(b *testing.B, f moveFamily, client string, dhcp *pb.Dhcp, count int) (took []time.Duration) {
 	gw := start(b, dhcp)
 	var hosts []*host
 	for _, mac := range []string{macA, macB}[:count] {
 		hosts = append(hosts, gw.host(mac))
 	}
 	turn := func(n int) {
-		parts, want := []proto.Message{dhcp}, map[*host]string{}
+		parts, want := []proto.Message{f.network, dhcp}, map[*host]string{}
 		for i, h := range hosts {
-			want[h] = fmt.Sprint("10.77.0.", 20+(n+i)%2)
-			parts = append(parts, reserved(fmt.Sprint("host", i), h.MAC.String(), want[h]))
+			want[h] = fmt.Sprint(f.stem, 20+(n+i)%2)
+			parts = append(parts, f.reserve(fmt.Sprint("host", i), h.MAC.String(), want[h]))
 		}
 		gw.apply(parts...)
 		if n == 0 {
 			for _, h := range hosts {
-				h.startClient(client)
+				h.startClient(client, f.args...)
 			}
 		}
 		gw.allMoveTo(want)
@@ -73,7 +109,7 @@ func timeMoves(b *testing.B, client string, dhcp *pb.Dhcp, count int) (took []ti
 
 	turn(0)
 	for n := 1; n <= *moveSamples; n++ {
-		hosts[n%count].renews()
+		f.renews(hosts[n%count])
 		began := time.Now()
 		turn(n)
 		took = append(took, time.Since(began))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
+	"golang.org/x/sys/unix"
 )
 
 // SetUp brings a link up.
@@ -19,10 +20,14 @@ func (n *Namespace) DeleteLink(link string) error {
 	return n.onLink(link, "delete", n.Netlink.LinkDel)
 }
 
-// AddAddress gives a link an address.
+// AddAddress gives a link an address, which it can use at once.
 func (n *Namespace) AddAddress(link string, address netip.Prefix) error {
 	return n.onLink(link, "add "+address.String()+" to", func(l netlink.Link) error {
-		return n.Netlink.AddrAdd(l, &netlink.Addr{IPNet: netipx.PrefixIPNet(address)})
+		a := &netlink.Addr{IPNet: netipx.PrefixIPNet(address)}
+		if address.Addr().Is6() {
+			a.Flags = unix.IFA_F_NODAD
+		}
+		return n.Netlink.AddrAdd(l, a)
 	})
 }
 

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"net/netip"
@@ -10,10 +11,11 @@ import (
 // Protocol is an IP protocol number.
 type Protocol uint8
 
-// The protocols that a Packet has ports for.
+// A Packet has ports for TCP and UDP. For ICMPv6, it fills in the payload's checksum.
 const (
-	TCP Protocol = 6
-	UDP Protocol = 17
+	TCP    Protocol = 6
+	UDP    Protocol = 17
+	ICMPv6 Protocol = 58
 )
 
 // String returns the protocol's name as package net spells it.
@@ -39,7 +41,7 @@ const (
 	ACK TCPFlags = 0x10
 )
 
-// Packet is an IPv4 packet.
+// Packet is an IP packet of either family.
 type Packet struct {
 	Protocol Protocol
 	From, To netip.AddrPort
@@ -56,15 +58,21 @@ func (p Packet) String() string {
 
 const (
 	ipHeaderLen  = 20
+	ip6HeaderLen = 40
 	tcpHeaderLen = 20
 	udpHeaderLen = 8
 )
 
 var be = binary.BigEndian
 
-func (p Packet) marshal() []byte {
+// Marshal returns the packet as it goes on the wire.
+func (p Packet) Marshal() []byte {
 	addresses := slices.Concat(p.From.Addr().AsSlice(), p.To.Addr().AsSlice())
 	body := p.marshalBody(addresses)
+	if p.To.Addr().Is6() {
+		// Neighbour discovery takes no lower hop limit.
+		return slices.Concat(be.AppendUint16([]byte{6 << 4, 0, 0, 0}, uint16(len(body))), []byte{byte(p.Protocol), 255}, addresses, body)
+	}
 
 	header := make([]byte, ipHeaderLen)
 	header[0] = 4<<4 | ipHeaderLen/4
@@ -77,27 +85,27 @@ func (p Packet) marshal() []byte {
 }
 
 func (p Packet) marshalBody(addresses []byte) []byte {
-	var header []byte
+	header := be.AppendUint16(be.AppendUint16(nil, p.From.Port()), p.To.Port())
 	var checksumAt int
 	switch p.Protocol {
 	case TCP:
-		header, checksumAt = make([]byte, tcpHeaderLen), 16
+		header, checksumAt = append(header, make([]byte, tcpHeaderLen-len(header))...), 16
 		be.PutUint32(header[4:], p.Seq)
 		be.PutUint32(header[8:], p.Ack)
 		header[12] = tcpHeaderLen / 4 << 4
 		header[13] = byte(p.Flags)
 		be.PutUint16(header[14:], 0xffff) // window
 	case UDP:
-		header, checksumAt = make([]byte, udpHeaderLen), 6
+		header, checksumAt = append(header, make([]byte, udpHeaderLen-len(header))...), 6
 		be.PutUint16(header[4:], uint16(udpHeaderLen+len(p.Payload)))
+	case ICMPv6:
+		header, checksumAt = nil, 2
 	default:
 		return p.Payload
 	}
-	be.PutUint16(header[0:], p.From.Port())
-	be.PutUint16(header[2:], p.To.Port())
 	body := slices.Concat(header, p.Payload)
 	pseudoHeader := be.AppendUint16(slices.Concat(addresses, []byte{0, byte(p.Protocol)}), uint16(len(body)))
-	be.PutUint16(body[checksumAt:], checksum(slices.Concat(pseudoHeader, body)))
+	be.PutUint16(body[checksumAt:], cmp.Or(checksum(slices.Concat(pseudoHeader, body)), 0xffff)) // to UDP, 0 is none
 	return body
 }
 
@@ -115,11 +123,18 @@ func checksum(b []byte) uint16 {
 
 // parsePacket reads as much as b holds. The payload shares b's memory.
 func parsePacket(b []byte) (p Packet) {
-	if len(b) < ipHeaderLen {
+	var from, to netip.Addr
+	var body []byte
+	switch {
+	case len(b) >= ipHeaderLen && b[0]>>4 == 4:
+		p.Protocol, from, to = Protocol(b[9]), netip.AddrFrom4([4]byte(b[12:])), netip.AddrFrom4([4]byte(b[16:]))
+		body = after(b[:min(len(b), int(be.Uint16(b[2:])))], int(b[0]&0x0f)*4)
+	case len(b) >= ip6HeaderLen && b[0]>>4 == 6:
+		p.Protocol, from, to = Protocol(b[6]), netip.AddrFrom16([16]byte(b[8:])), netip.AddrFrom16([16]byte(b[24:]))
+		body = b[ip6HeaderLen:min(len(b), ip6HeaderLen+int(be.Uint16(b[4:])))]
+	default:
 		return p
 	}
-	p.Protocol = Protocol(b[9])
-	body := after(b[:min(len(b), int(be.Uint16(b[2:])))], int(b[0]&0x0f)*4)
 
 	var fromPort, toPort uint16
 	switch {
@@ -133,8 +148,7 @@ func parsePacket(b []byte) (p Packet) {
 	default:
 		p.Payload = body
 	}
-	p.From = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[12:])), fromPort)
-	p.To = netip.AddrPortFrom(netip.AddrFrom4([4]byte(b[16:])), toPort)
+	p.From, p.To = netip.AddrPortFrom(from, fromPort), netip.AddrPortFrom(to, toPort)
 	return p
 }
 

@@ -15,7 +15,7 @@ import (
 // snapLen is how much of each frame a Tap keeps.
 const snapLen = 1514
 
-// Frame is an Ethernet frame that carries either ARP or an IPv4 packet.
+// Frame is an Ethernet frame that carries either ARP or an IP packet.
 type Frame struct {
 	FromMAC, ToMAC net.HardwareAddr
 	ARP            *arp.Packet
@@ -80,7 +80,7 @@ func parseFrame(b []byte) (Frame, bool) {
 	}
 	f := Frame{FromMAC: e.Source, ToMAC: e.Destination}
 	switch e.EtherType {
-	case ethernet.EtherTypeIPv4:
+	case ethernet.EtherTypeIPv4, ethernet.EtherTypeIPv6:
 		f.Packet = parsePacket(e.Payload)
 		return f, true
 	case ethernet.EtherTypeARP:
@@ -93,7 +93,10 @@ func parseFrame(b []byte) (Frame, bool) {
 
 // Write sends p to a neighbour, past the host's own addresses and routes.
 func (t *Tap) Write(to net.HardwareAddr, p Packet) error {
-	e := ethernet.Frame{Source: t.mac, Destination: to, EtherType: ethernet.EtherTypeIPv4, Payload: p.marshal()}
+	e := ethernet.Frame{Source: t.mac, Destination: to, EtherType: ethernet.EtherTypeIPv4, Payload: p.Marshal()}
+	if p.To.Addr().Is6() {
+		e.EtherType = ethernet.EtherTypeIPv6
+	}
 	b, err := e.MarshalBinary()
 	if err != nil {
 		return err
@@ -104,11 +107,15 @@ func (t *Tap) Write(to net.HardwareAddr, p Packet) error {
 
 // Send sends p along the namespace's routes, whatever source it claims.
 func (n *Namespace) Send(p Packet) error {
-	conn, err := n.ListenPacket(fmt.Sprint("ip4:", unix.IPPROTO_RAW), "")
+	network := "ip4:"
+	if p.To.Addr().Is6() {
+		network = "ip6:"
+	}
+	conn, err := n.ListenPacket(fmt.Sprint(network, unix.IPPROTO_RAW), "")
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	_, err = conn.WriteTo(p.marshal(), &net.IPAddr{IP: p.To.Addr().AsSlice()})
+	_, err = conn.WriteTo(p.Marshal(), &net.IPAddr{IP: p.To.Addr().AsSlice()})
 	return err
 }
