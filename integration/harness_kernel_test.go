@@ -33,6 +33,9 @@ func (gw *gateway) rulesetLines() (lines []string) {
 				object["place"] = rules[chain]
 			}
 			elements, _ := object["elem"].([]any)
+			if tallied.MatchString(fmt.Sprint(object["name"])) {
+				elements = nil
+			}
 			for _, element := range elements {
 				lines = append(lines, fmt.Sprint("element of ", object["name"], " ", element))
 			}
@@ -42,6 +45,9 @@ func (gw *gateway) rulesetLines() (lines []string) {
 	}
 	return lines
 }
+
+// tallied names the sets that packets fill.
+var tallied = regexp.MustCompile(`^(connections|over_limit|limit)[46]`)
 
 func dropHistory(value any) {
 	switch value := value.(type) {
