@@ -44,7 +44,8 @@ fuzz:
 	go test ./dhcpd -run '^$$' -fuzz FuzzPackets -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
 	go test ./internal/specfile -run '^$$' -fuzz FuzzLoad -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
 
-# Each benchmark takes its own samples, so it runs once.
+# Each benchmark takes its own samples, so it runs once. Only they need the peers.
+bench: export GWAGENT_TEST_PEERS := kea-dhcp4-server kea-admin dnsmasq-base iptables
 bench:
 	@scripts/fetch-test-programs >/dev/null
 	go test ./integration -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h $(TESTFLAGS)

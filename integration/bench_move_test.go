@@ -1,0 +1,89 @@
+package integration
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+// A mover starts a server with a lease of 1 h, T1 of 5 s and T2 of 2 min. It returns a way to reserve an address for host A.
+type mover func(*testing.B) (gw *gateway, reserve func(address string))
+
+func agentMover(b *testing.B) (*gateway, func(string)) {
+	timers := &pb.Dhcp{RenewTime: "5s", RebindTime: "2m", Probe: new(true)}
+	gw := agentGateway(b, timers)
+	return gw, func(address string) { gw.put(wideSpec(timers, reserved("a", macA, address))) }
+}
+
+func keaMover(b *testing.B) (*gateway, func(string)) {
+	gw := peerGateway(b)
+	configure := func(reservation string) string {
+		return gw.keaConfig(1, "raw", `"renew-timer": 5, "rebind-timer": 120, "reservations": [`+reservation+`]`)
+	}
+	gw.startKea(configure(""))
+	return gw, func(address string) {
+		configure(fmt.Sprintf(`{"hw-address": %q, "ip-address": %q}`, macA, address))
+		check(b, gw.agent.cmd.Process.Signal(syscall.SIGHUP))
+	}
+}
+
+func dnsmasqMover(b *testing.B) (*gateway, func(string)) {
+	gw := dnsmasqGateway(b, "--dhcp-option=option:T1,5", "--dhcp-option=option:T2,120")
+	return gw, func(address string) {
+		gw.file("hosts", macA+","+address+"\n")
+		check(b, gw.agent.cmd.Process.Signal(syscall.SIGHUP))
+	}
+}
+
+// BenchmarkMoveBesidePeers times each client's moves with each server, all at once, since they mostly wait.
+func BenchmarkMoveBesidePeers(b *testing.B) {
+	table := newResults(b)
+	b.Setenv("STOCK_LOGS", "1")
+	took := map[string][]*series{}
+	var running sync.WaitGroup
+	for _, client := range stockClients {
+		took[client] = []*series{{name: "gwagent"}, {name: "Kea"}, {name: "dnsmasq"}}
+		for i, server := range []mover{agentMover, keaMover, dnsmasqMover} {
+			running.Go(func() { took[client][i].samples = secondsToMove(b, server, client) })
+		}
+	}
+	if running.Wait(); b.Failed() {
+		return
+	}
+	for _, client := range stockClients {
+		ours, peers := took[client][0], took[client][1:]
+		slices.SortFunc(peers, byMedian)
+		table.row("s to move "+client, ours, peers[0], atMostPeerPlus(1))
+		table.row("s to move "+client, ours, peers[1], goal{})
+	}
+}
+
+// secondsToMove reserves at the worst moment, just after an ACK. A move that
+// does not happen in time counts as infinite, and is the last.
+func secondsToMove(b *testing.B, server mover, client string) (took []float64) {
+	const limit = 45 * time.Second
+	gw, reserve := server(b)
+	h := gw.host(macA)
+	h.boot(client)
+	for n := range fullOrQuick(*moveSamples, 1) {
+		if client != "udhcpc" { // it ignores T1, and has just had an ACK
+			h.renews()
+		}
+		address, began := fmt.Sprint("10.77.0.", 20+n%2), time.Now()
+		reserve(address)
+		for !slices.Equal(h.addresses(), []string{address}) {
+			if time.Since(began) > limit {
+				return append(took, math.Inf(1))
+			}
+			time.Sleep(20 * time.Millisecond)
+		}
+		took = append(took, time.Since(began).Seconds())
+	}
+	return took
+}
