@@ -69,7 +69,7 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	}
 
 	// The TCP port is taken first, so that the first pass already keeps forwards off it.
-	config := agent.Config{StateDir: r.stateDir, Version: version, Log: r.log}
+	config := agent.Config{StateDir: r.stateDir, Version: version, Log: r.log, Heartbeat: watchdogFeeder(r.log)}
 	var listeners []net.Listener
 	if r.listen != "" {
 		listener, err := net.Listen("tcp", r.listen)

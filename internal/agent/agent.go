@@ -24,6 +24,8 @@ type Config struct {
 	Version  string
 	APIPort  uint16 // of the TCP listener, which no forward may shadow; 0 if there is none
 	Log      *slog.Logger
+	// Heartbeat is called several times a second by the loop itself, so it stops when the loop is stuck.
+	Heartbeat func()
 }
 
 // Agent runs one gateway. Its exported methods may be called concurrently.

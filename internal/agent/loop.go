@@ -47,6 +47,7 @@ func (a *Agent) loop(ctx context.Context) {
 		case write := <-a.writes:
 			write()
 		case <-poll.C:
+			a.Heartbeat()
 			if wake != nil && a.passIsDue() {
 				a.reconcileSoon()
 			}
