@@ -1,5 +1,6 @@
 PREFIX  ?= /usr/local
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+VERSION ?= $(shell scripts/version)
+BINARY  := bin/gwagent
 CACHE   := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gwagent
 
 # TESTFLAGS go to `go test`, as in: make test TESTFLAGS='-v -run Hairpin'
@@ -11,26 +12,28 @@ FUZZTIME  ?= 10m
 # Tools are pinned here, so that go.mod lists only what the product needs.
 BUF                := $(CACHE)/tools/buf@v1.75.0/buf
 GOLANGCI_LINT      := $(CACHE)/tools/golangci-lint@v2.15.0/golangci-lint
+NFPM               := $(CACHE)/tools/nfpm@v2.48.0/nfpm
 PROTOC_GEN_GO      := $(CACHE)/tools/protoc-gen-go@v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
 
 GENERATE := PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build install demo test fuzz bench lint generate check-generated clean
+.PHONY: build install package demo test test-vm fuzz bench lint generate check-generated clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/gwagent ./cmd/gwagent
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o $(BINARY) ./cmd/gwagent
 
 # `sudo make install` installs what `make build` left, since root often has no Go on its PATH.
 bin/gwagent:
 	$(MAKE) build
 
 install: bin/gwagent
-	install -D -m 0755 bin/gwagent $(DESTDIR)$(PREFIX)/bin/gwagent
-	install -D -m 0644 systemd/gwagent.sysusers $(DESTDIR)$(PREFIX)/lib/sysusers.d/gwagent.conf
-	install -d $(DESTDIR)$(PREFIX)/lib/systemd/system
-	sed 's|/usr/bin/gwagent|$(PREFIX)/bin/gwagent|' systemd/gwagent.service \
-		>$(DESTDIR)$(PREFIX)/lib/systemd/system/gwagent.service
+	packaging/install-files bin/gwagent '$(DESTDIR)' '$(PREFIX)'
+
+package: build $(NFPM)
+	rm -rf dist
+	NFPM=$(NFPM) packaging/build dist $(VERSION) amd64
+	NFPM=$(NFPM) packaging/build dist $(VERSION) arm64
 
 demo: build
 	bin/gwagent demo
@@ -39,6 +42,9 @@ demo: build
 test:
 	@scripts/fetch-test-programs >/dev/null
 	go test -count=1 $(TESTFLAGS) ./...
+
+test-vm: build $(NFPM)
+	NFPM=$(NFPM) vmtest/run $(VERSION)
 
 fuzz:
 	go test ./dhcpd -run '^$$' -fuzz FuzzPackets -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
@@ -62,7 +68,7 @@ check-generated: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
 	diff -ru --exclude='*.proto' proto "$$fresh/proto"
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 # install-tool builds package $(1) at the version that the target's directory names.
 install-tool = GOBIN=$(@D) go install $(1)@$(lastword $(subst @, ,$(@D)))
@@ -72,6 +78,9 @@ $(BUF):
 
 $(GOLANGCI_LINT):
 	$(call install-tool,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
+
+$(NFPM):
+	$(call install-tool,github.com/goreleaser/nfpm/v2/cmd/nfpm)
 
 $(PROTOC_GEN_GO):
 	$(call install-tool,google.golang.org/protobuf/cmd/protoc-gen-go)
