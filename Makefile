@@ -58,6 +58,7 @@ bench:
 lint: $(GOLANGCI_LINT) $(BUF)
 	$(GOLANGCI_LINT) run
 	$(BUF) lint
+	tree=$$(scripts/fetch-test-programs prometheus) && "$$tree/usr/bin/promtool" test rules monitoring/alerts_test.yaml
 
 generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
 	$(GENERATE)

@@ -52,18 +52,20 @@ func (s *Server) receive4(l *link, limit *senderLimit, sender spec.MAC, packet [
 	if !ok {
 		return
 	}
+	l.received[r.MessageType()].Add(1)
 	s.handle(r.host, func(now lease.Instant) bool {
 		reply, done := s.answer4(now, r)
 		if reply != nil {
-			s.outbox = append(s.outbox, func() { l.dhcp.sendAll(reply()) })
+			s.outbox = append(s.outbox, func() { l.sendAll(reply()) })
 		}
 		return done
 	})
 }
 
-func (w wire) sendAll(frames []frame) {
+func (l *link) sendAll(frames []frame) {
 	for _, f := range frames {
-		_ = w.send(f.to, f.packet()) // the client asks again
+		l.sent[messageType(l.scope.Family, f.payload)].Add(1)
+		_ = l.dhcp.send(f.to, f.packet()) // the client asks again
 	}
 }
 

@@ -41,12 +41,13 @@ func (s *Server) receiveDHCP6(l *link, sender spec.MAC, d datagram) {
 	if !ok {
 		return
 	}
+	l.received[r.MessageType].Add(1)
 	s.handle(r.host, func(now lease.Instant) bool {
 		reply, done := s.answer6(now, r)
 		if reply != nil {
 			s.outbox = append(s.outbox, func() {
 				from, to := netip.AddrPortFrom(neighbour.Router, serverPort6), netip.AddrPortFrom(r.from, clientPort6)
-				l.dhcp.sendAll([]frame{{sender, datagram{from, to, reply.ToBytes()}}})
+				l.sendAll([]frame{{sender, datagram{from, to, reply.ToBytes()}}})
 			})
 		}
 		return done

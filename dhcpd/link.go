@@ -52,6 +52,7 @@ type link struct {
 	prober           *prober
 	closers          []io.Closer
 	readers          sync.WaitGroup
+	received, sent   tally
 
 	// Guarded by the server's lock.
 	Carrier    bool

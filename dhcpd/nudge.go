@@ -37,7 +37,7 @@ func authentication(kind byte, value [16]byte) dhcpv4.Option {
 
 func (s *Server) nudge(nudge lease.Nudge) {
 	if l := s.links[nudge.Scope]; l != nil && nudge.Family == spec.IPv4 {
-		s.outbox = append(s.outbox, func() { l.dhcp.sendAll([]frame{nudge4(nudge)}) })
+		s.outbox = append(s.outbox, func() { l.sendAll([]frame{nudge4(nudge)}) })
 	}
 }
 

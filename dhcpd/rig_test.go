@@ -46,7 +46,7 @@ func (r *recorder) WriteTo(p []byte, _ net.Addr) (int, error) {
 func newRig(g *spec.Gateway) *rig {
 	r := &rig{now: lease.Instant(time.Second)}
 	clock := lease.Clock{Now: func() lease.Instant { return r.now }, Wall: time.Now}
-	r.Server = newServer(slog.New(slog.DiscardHandler), Events{func() {}, func() {}}, clock, &lease.Store{}, nil)
+	r.Server = newServer(slog.New(slog.DiscardHandler), Events{func() {}, func() {}, func(time.Duration) {}}, clock, &lease.Store{}, nil)
 	r.link = &link{scope: lease.Scope{Network: "app", Family: spec.IPv4}, dhcp: wire{&r.out}}
 	r.links[r.link.scope] = r.link
 	r.apply(g)

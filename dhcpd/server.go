@@ -23,10 +23,12 @@ const (
 	maxWait = 10 * time.Second
 )
 
-// Events is how the server calls for attention. Neither function may block.
+// Events is how the server calls for attention. None of its functions may block.
 type Events struct {
 	Rerouted func() // Locate or Vacancies may answer differently
 	Changed  func() // a status may read differently
+
+	Moved func(took time.Duration)
 }
 
 // Server is the DHCP service of all networks. Its methods may be called concurrently.
@@ -158,6 +160,7 @@ func (s *Server) dispatch(now lease.Instant, work lease.Work) bool {
 	}
 	for _, e := range work.Events {
 		s.logEvent(e)
+		s.timeMove(now, e)
 	}
 	if work.Rerouted {
 		s.events.Rerouted()

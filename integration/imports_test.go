@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"internal/spec"},
 	{"dataplane", "dhcpd", "internal/dnsd"},
 	{"internal/agent"},
-	{"internal/api"},
+	{"internal/api", "internal/metrics"},
 	{"cmd"},
 }
 

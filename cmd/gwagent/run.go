@@ -15,6 +15,7 @@ import (
 
 	"github.com/gwagent/gwagent/internal/agent"
 	"github.com/gwagent/gwagent/internal/api"
+	"github.com/gwagent/gwagent/internal/metrics"
 	"github.com/gwagent/gwagent/internal/mtls"
 	"github.com/gwagent/gwagent/internal/specfile"
 )
@@ -24,6 +25,7 @@ type runner struct {
 	stateDir, initialSpec       string
 	listen, cert, key, clientCA string
 	clientNames                 []string
+	metricsListen               string
 
 	log *slog.Logger
 }
@@ -45,6 +47,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&r.key, "tls-key", "", "the agent's private key, a PEM `file`")
 	flags.StringVar(&r.clientCA, "tls-client-ca", "", "the CA of callers' certificates, a PEM `file`")
 	flags.StringSliceVar(&r.clientNames, "tls-client-name", nil, "admit only certificates with this `name`; may be repeated")
+	flags.StringVar(&r.metricsListen, "metrics-listen", "", "serve Prometheus metrics at `host:port`, over plain HTTP")
 	return cmd
 }
 
@@ -79,6 +82,15 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 		defer listener.Close()
 		listeners, config.APIPort = append(listeners, listener), listener.Addr().(*net.TCPAddr).AddrPort().Port()
 	}
+	var scrapes net.Listener
+	if r.metricsListen != "" {
+		if scrapes, err = net.Listen("tcp", r.metricsListen); err != nil {
+			return fmt.Errorf("--metrics-listen: %w", err)
+		}
+		defer scrapes.Close()
+	}
+	measured := metrics.New()
+	config.Timings = measured
 	a, err := agent.Open(config)
 	if err != nil {
 		return err
@@ -87,6 +99,9 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 
 	group, ctx := errgroup.WithContext(cmd.Context())
 	group.Go(func() error { return a.Run(ctx) })
+	if scrapes != nil {
+		group.Go(func() error { return measured.Serve(ctx, scrapes, a.Sample, r.log) })
+	}
 	group.Go(func() error {
 		if err := r.applyInitialSpec(ctx, cmd, a); err != nil {
 			return err

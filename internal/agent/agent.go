@@ -24,6 +24,7 @@ type Config struct {
 	Version  string
 	APIPort  uint16 // of the TCP listener, which no forward may shadow; 0 if there is none
 	Log      *slog.Logger
+	Timings  Timings
 	// Heartbeat is called several times a second by the loop itself, so it stops when the loop is stuck.
 	Heartbeat func()
 }
@@ -80,7 +81,7 @@ func Open(config Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	a.closers = append(a.closers, func() error { a.links.Close(); return nil })
-	if a.dhcp, err = dhcpd.Open(a.StateDir, a.Log, dhcpd.Events{Rerouted: a.reconcileSoon, Changed: a.changed.send}); err != nil {
+	if a.dhcp, err = dhcpd.Open(a.StateDir, a.Log, dhcpd.Events{Rerouted: a.reconcileSoon, Changed: a.changed.send, Moved: a.Timings.MoveTook}); err != nil {
 		return nil, err
 	}
 	a.dns = dnsd.New(a.Log)

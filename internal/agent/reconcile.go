@@ -39,6 +39,7 @@ const (
 
 // reconcile is one pass.
 func (a *Agent) reconcile(stored state) *snapshot {
+	defer a.timePass(time.Now())
 	select {
 	case <-a.wake: // this pass sees whatever it stood for
 	default:

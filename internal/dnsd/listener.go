@@ -92,6 +92,7 @@ func (l *listener) close() {
 // ServeDNS implements [dns.Handler].
 func (l *listener) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	reply := l.zone.Load().reply(l.ctx, query, hostOf(w.RemoteAddr()))
+	l.zone.Load().replies.add(reply.Rcode)
 
 	size := dns.MinMsgSize
 	if opt := query.IsEdns0(); opt != nil {

@@ -18,6 +18,7 @@ const (
 // quotas are one network's. They outlast changes to its zone.
 type quotas struct {
 	forwarded, conns, unsent *quota
+	replies                  tally
 }
 
 func newQuotas() *quotas {
