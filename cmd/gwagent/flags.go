@@ -59,8 +59,18 @@ func (f specFile) String() string {
 	return string(f)
 }
 
-// readSpec parses the file. It heeds an interrupt, which a read of a terminal or a pipe does not.
 func readSpec[T any](cmd *cobra.Command, f specFile, parse func(io.Reader) (*T, error)) (*T, error) {
+	return readFile(cmd, f, func(r io.Reader) (*T, error) {
+		parsed, err := parse(r)
+		if err != nil {
+			return nil, fmt.Errorf("%s is not a valid spec:\n%w", f, err)
+		}
+		return parsed, nil
+	})
+}
+
+// readFile parses the file. It heeds an interrupt, which a read of a terminal or a pipe does not.
+func readFile[T any](cmd *cobra.Command, f specFile, parse func(io.Reader) (*T, error)) (*T, error) {
 	var parsed *T
 	read := func() (err error) {
 		in := io.NopCloser(cmd.InOrStdin())
@@ -70,10 +80,8 @@ func readSpec[T any](cmd *cobra.Command, f specFile, parse func(io.Reader) (*T, 
 			}
 		}
 		defer in.Close()
-		if parsed, err = parse(in); err != nil {
-			return fmt.Errorf("%s is not a valid spec:\n%w", f, err)
-		}
-		return nil
+		parsed, err = parse(in)
+		return err
 	}
 	done := make(chan error, 1)
 	go func() { done <- read() }()

@@ -45,6 +45,7 @@ func newRootCommand() *cobra.Command {
 		newDiffCommand(),
 		newExplainCommand(),
 		newGetCommand(),
+		newImportCommand(),
 		newLeasesCommand(),
 		newRunCommand(),
 		newStatusCommand(),
