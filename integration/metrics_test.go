@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -117,6 +118,22 @@ func TestMetricsCountDHCPv6(t *testing.T) {
 	_, err = conn.Write(solicit.ToBytes())
 	check(t, err)
 	gw.measures(`dhcp_received_total{`+app+`,type="solicit"} 1`, `dhcp_sent_total{`+app+`,type="advertise"} 1`)
+}
+
+func TestAScrapeDoesNotGrowWithTheForwards(t *testing.T) {
+	gw := startWithMetrics(t)
+	gw.apply()
+	few := gw.measures("generation 1")
+
+	many := &pb.Spec{}
+	for i := range 100_000 {
+		many.Forwards = append(many.Forwards, &pb.Forward{
+			Name: fmt.Sprint("f", i), Protocol: []string{"tcp", "udp"}[i%2], PublicPort: fmt.Sprint(10_000 + i/2), Reservation: "db",
+		})
+	}
+	gw.apply(many, reserved("db", macA, "10.77.0.20"))
+	scraped := gw.measures(`resources{kind="forwards",state="applied"} 100000`)
+	equal(t, "the number of series", strings.Count(scraped, "\ngwagent_"), strings.Count(few, "\ngwagent_"))
 }
 
 func TestTheAlertsAndTheDocsNameTheMetricsThatExist(t *testing.T) {

@@ -1,7 +1,8 @@
-# Unit tests for `promtool test rules`. A sample is a minute.
+# Unit tests for `promtool test rules`.
 rule_files: [alerts.yaml]
 tests:
   - name: a healthy gateway with brief troubles raises nothing
+    interval: 1m
     input_series:
       - {series: 'up{job="gwagent"}', values: 1x17 0 0 1}
       - {series: 'up{job="other"}', values: 0x20}
@@ -22,6 +23,7 @@ tests:
         exp_samples: []
 
   - name: each lasting trouble raises its alert
+    interval: 1m
     input_series:
       - {series: 'up{job="gwagent"}', values: 0x20}
       - {series: gwagent_converged, values: 0x20}
