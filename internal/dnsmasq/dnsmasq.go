@@ -56,6 +56,7 @@ type importer struct {
 }
 
 var (
+	lineEnd    = regexp.MustCompile(`\r\n?|\n`)
 	comment    = regexp.MustCompile(`(^|\s)#.*`)
 	leaseLine  = regexp.MustCompile(`^\d+\s+[^\s,]+\s`)
 	optionLine = regexp.MustCompile(`^(?:--)?([a-z][a-z0-9-]*)\s*(?:=(.*))?$`)
@@ -76,7 +77,7 @@ func Import(r io.Reader, into *spec.Gateway) (*Result, error) {
 	}
 
 	im := &importer{into: into}
-	for i, line := range strings.Split(string(text), "\n") {
+	for i, line := range lineEnd.Split(string(text), -1) {
 		im.readLine(i+1, strings.TrimSpace(comment.ReplaceAllString(line, "")))
 	}
 	im.identifyLeases()

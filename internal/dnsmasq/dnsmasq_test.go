@@ -40,7 +40,7 @@ func TestImport(t *testing.T) {
 		losses     []string // how each begins
 	}{
 		{name: "any order", file: `dhcp-host = "db", [fd00::3] ,10.0.0.3,id:*,01-@A`, want: "db @a 10.0.0.3 fd00::3"},
-		{name: "windows", file: "\ufeff@a,10.0.0.3,db\r\n\r\n # @b,10.0.0.4\r\n@c,10.0.0.5,web # old\r\n", want: "db @a 10.0.0.3; web @c 10.0.0.5"},
+		{name: "a BOM, comments and line ends", file: "\ufeff@a,10.0.0.3,db\r\n\r\n # @b,10.0.0.4\r@c,10.0.0.5,web # old\r\n", want: "db @a 10.0.0.3; web @c 10.0.0.5"},
 		{
 			name: "a whole configuration", file: "no-resolv\ndhcp-range=10.0.0.9,10.0.0.99\nconf-dir=/etc/x\ndhcp-host=@a,10.0.0.3", want: "host-02000000000a @a 10.0.0.3",
 			losses: []string{`1: skipped: "no-resolv"`, `2: skipped: "dhcp-range"`, "3: skipped: conf-dir may bring in more"},
