@@ -40,7 +40,7 @@ func (s *Server) nudge(nudge lease.Nudge) {
 		if nudge.Overdue {
 			s.pause(nudge.Host)
 		}
-		s.outbox = append(s.outbox, func() { l.dhcp.sendAll([]frame{nudge4(nudge)}) })
+		s.outbox = append(s.outbox, func() { l.sendAll([]frame{nudge4(nudge)}) })
 	}
 }
 

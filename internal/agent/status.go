@@ -33,26 +33,25 @@ func (a *Agent) Status() *pb.Status {
 
 // A selection says which resources a status lists.
 type selection struct {
-	changed map[string]bool // paths, listed along with all that has failed; nil for everything
+	selected func(list string, name spec.Name, state pb.State) bool
 	// forwardsOnly, if set, is where the changed forwards are, and says that nothing else changed.
 	forwardsOnly *spec.Splice
 }
 
-var everything selection
+var everything = selection{selected: func(string, spec.Name, pb.State) bool { return true }}
 
 func changedOrFailed(before, after *spec.Gateway, changes []*pb.Change) selection {
-	s := selection{changed: make(map[string]bool, len(changes))}
+	paths := make(map[string]bool, len(changes))
 	for _, change := range changes {
-		s.changed[change.Path] = true
+		paths[change.Path] = true
 	}
+	s := selection{selected: func(list string, name spec.Name, state pb.State) bool {
+		return state == pb.State_STATE_FAILED || paths[spec.Path(list, name)]
+	}}
 	if after.SameButForForwards(before) {
 		s.forwardsOnly = new(spec.SpliceOf(before.Forwards, after.Forwards))
 	}
 	return s
-}
-
-func (s selection) selected(list string, name spec.Name, state pb.State) bool {
-	return s.changed == nil || state == pb.State_STATE_FAILED || s.changed[spec.Path(list, name)]
 }
 
 // reporter builds one status.
