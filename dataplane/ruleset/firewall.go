@@ -2,17 +2,12 @@ package ruleset
 
 import (
 	"encoding/binary"
-	"net/netip"
 	"slices"
 
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// linkLocal holds the cloud's metadata service, which trusts the gateway's address.
-var (
-	linkLocal       = netip.MustParsePrefix("169.254.0.0/16")
-	linkLocalRanges = spec.RangesOf(linkLocal)
-)
+var linkLocalRanges = spec.RangesOf(spec.LinkLocal)
 
 // A class is a kind of flow that has its own list of rules, and its own outcome when none matches.
 type class int
@@ -41,16 +36,11 @@ func (c class) view(r *spec.Rule) *spec.Rule {
 		return nil
 	case c == toLinkLocal && allows:
 		// A wide allow must not open the metadata service in passing.
-		narrow := *r
-		narrow.Destinations = nil
-		for _, d := range r.Destinations {
-			if linkLocalRanges.Covers(spec.Ranges{d}) {
-				narrow.Destinations = append(narrow.Destinations, d)
-			}
-		}
-		if narrow.Destinations == nil {
+		if r.OpensLinkLocal == nil {
 			return nil
 		}
+		narrow := *r
+		narrow.Destinations = r.OpensLinkLocal
 		return &narrow
 	default:
 		return r

@@ -177,7 +177,7 @@ func (j *judgement) egress() {
 		leaveFrom = stickyAddress(j.From.Pool, source)
 	}
 	class := toUplink
-	if linkLocal.Contains(destination) {
+	if spec.LinkLocal.Contains(destination) {
 		class = toLinkLocal
 	}
 

@@ -11,6 +11,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // Static NATs. As with forwards, each map has a set of its keys beside it.
@@ -47,7 +49,7 @@ func (c *compiler) egress() {
 		// While a network's link is away, the default route would take its traffic.
 		rules = append(rules, rule(to(prefix), drop(NoTarget)))
 	}
-	c.chain("egress", Hook{}, append(rules, jump("may_leave"), rule(to(linkLocal), goTo("link_local_rules")), goTo("egress_rules"))...)
+	c.chain("egress", Hook{}, append(rules, jump("may_leave"), rule(to(spec.LinkLocal), goTo("link_local_rules")), goTo("egress_rules"))...)
 
 	mayLeave := []Rule{rule(ipv4.only(), ipv4.saddr.in(staticPrivate), back)}
 	for _, n := range c.networks {

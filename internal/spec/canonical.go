@@ -114,9 +114,15 @@ func (s *StaticNAT) canonical() *pb.StaticNat {
 }
 
 func (r *Rule) canonical() *pb.FirewallRule {
+	destinations := r.Destinations.canonical()
+	for _, opened := range r.OpensLinkLocal.canonical() {
+		if !slices.Contains(destinations, opened) {
+			destinations = append(destinations, opened)
+		}
+	}
 	return &pb.FirewallRule{
 		Name: string(r.Name), Direction: r.Direction.String(), Action: r.Action.String(), Priority: new(r.Priority),
-		Protocol: formatProtocols(r.Protocols), Sources: r.Sources.canonical(), Destinations: r.Destinations.canonical(),
+		Protocol: formatProtocols(r.Protocols), Sources: r.Sources.canonical(), Destinations: destinations,
 		Ports: formatAll(r.Ports), IcmpType: r.ICMPType.canonical(), IcmpCode: r.ICMPCode.canonical(),
 	}
 }

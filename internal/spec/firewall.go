@@ -3,12 +3,16 @@ package spec
 import (
 	"cmp"
 	"math"
+	"net/netip"
 	"slices"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 const defaultPriority = 1000
+
+// LinkLocal holds the cloud's metadata service, which trusts the gateway's address.
+var LinkLocal = netip.MustParsePrefix("169.254.0.0/16")
 
 // Direction is the kind of flow that a rule judges.
 type Direction uint8
@@ -45,6 +49,9 @@ type Rule struct {
 	Sources, Destinations Ranges
 	Ports                 []PortRange // sorted and merged
 	ICMPType, ICMPCode    OptionalByte
+
+	// Those destinations of an egress allow that were written inside LinkLocal. Merging may hide them in wider ones.
+	OpensLinkLocal Ranges
 }
 
 // OptionalByte is a number that a rule may leave open.
@@ -105,19 +112,29 @@ func (p *parser) rule(src *pb.FirewallRule) *Rule {
 		if n == nil {
 			return OptionalByte{}
 		}
-		if needs(field, formatUint(*n), Protocol.IsICMP, "icmp"); *n > math.MaxUint8 {
-			p.badValue(at.dot(field), formatUint(*n), "is not a number from 0 to 255")
-		}
+		needs(field, formatUint(*n), Protocol.IsICMP, "icmp")
+		p.checkByte(at.dot(field), *n)
 		return OptionalByte{true, uint8(*n)}
 	}
 
 	r.Sources = p.blocks(at.dot("sources"), src.GetSources(), parseAnyBlock)
-	r.Destinations = p.blocks(at.dot("destinations"), src.GetDestinations(), parseAnyBlock)
+	destinations := readAll(p, at.dot("destinations"), src.GetDestinations(), parseAnyBlock)
+	if r.Destinations = RangesOf(destinations...); r.Direction == Egress && r.Action == Allow {
+		r.OpensLinkLocal = RangesOf(slices.DeleteFunc(destinations, func(d netip.Prefix) bool {
+			return d.Bits() < LinkLocal.Bits() || !LinkLocal.Contains(d.Addr())
+		})...)
+	}
 	if r.Ports = mergePorts(readAll(p, at.dot("ports"), src.GetPorts(), parsePorts)); len(src.GetPorts()) > 0 {
 		needs("ports", src.GetPorts()[0], Protocol.HasPorts, "tcp, udp or both")
 	}
 	r.ICMPType, r.ICMPCode = icmpByte("icmp_type", src.IcmpType), icmpByte("icmp_code", src.IcmpCode)
 	return r
+}
+
+func (p *parser) checkByte(at place, n uint32) {
+	if n > math.MaxUint8 {
+		p.badValue(at, formatUint(n), "is not a number from 0 to 255")
+	}
 }
 
 func mergePorts(ranges []PortRange) (merged []PortRange) {

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"math"
 	"net/netip"
 	"strings"
 
@@ -53,9 +52,8 @@ func ParsePacket(src *pb.ExplainRequest) (Packet, error) {
 	} else if packet.Protocol == ICMPv6 {
 		packet.ICMPType = echo6
 	}
-	if n := max(src.GetIcmpType(), src.GetIcmpCode()); n > math.MaxUint8 {
-		p.badValue(place{field: "icmp_type"}, formatUint(n), "is not a type or code from 0 to 255")
-	}
+	p.checkByte(place{field: "icmp_type"}, src.GetIcmpType())
+	p.checkByte(place{field: "icmp_code"}, src.GetIcmpCode())
 	if len(p.Violations) > 0 {
 		return Packet{}, p.Violations
 	}
