@@ -28,6 +28,8 @@ func rigSpec() *pb.Spec {
 		&pb.Reservation{Name: "target", Mac: macB, Ip: "10.77.0.30"},
 		&pb.Forward{Name: "ssh", Protocol: "tcp", PublicPort: "2023", PrivateIp: "10.77.0.30", PrivatePort: "22"},
 		&pb.Forward{Name: "control", PublicPort: "9", PrivateIp: "10.77.0.30"},
+		// The first is there to be changed. The second keeps the control open under any default.
+		firewallRules("name: rule, direction: internal, protocol: 253", "name: control, direction: ingress, protocol: both, ports: 9"),
 	)
 }
 
