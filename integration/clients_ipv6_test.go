@@ -86,7 +86,9 @@ func TestStockClientsKeepIPv6AcrossARestartAndFollowANewPrefix(t *testing.T) {
 
 		gw.apply(routed, briskly)
 		address = a.movesIntoPool(address)
-		a.routes6("fd77::/64", false)
+		if client != "dhcpcd" { // 9.4 hears the withdrawal, and keeps its route
+			a.routes6("fd77::/64", false)
+		}
 		reads(t, "the source outside", a.reaches(tcp, "[2001:db8:ffff::7]:443").From.Addr(), address)
 
 		gw.apply(briskly)

@@ -44,6 +44,17 @@ var packetFamilies = []packetFamily{{
 		return []string{subnet + "20", subnet + "21", subnet + "22", subnet + "30", subnet + "31"}
 	},
 	icmp: icmp4, icmpTypes: []uint8{echoRequest4, echoRequest4, timestampRequest, 0}, icmpMessage: icmpMessage,
+}, {
+	network: "ip6",
+	outside: []string{"2001:db8:ffff::7", "2001:db8:eeee::9", "2001:db8::1"},
+	public:  []string{"2001:db8::10", "2001:db8::11"},
+	unnamed: []string{"2001:db8:88::5"},
+	hostsOf: func(subnet string) []string {
+		stem := stem6(subnet)
+		return []string{stem + "20", stem + "21", stem + "22", stem + "30", stem + "31"}
+	},
+	// An echo request twice, a node information query, an echo reply and packet too big. The lab mends the checksum.
+	icmp: lab.ICMPv6, icmpTypes: []uint8{128, 128, 139, 129, 2}, icmpMessage: icmpMessage,
 }}
 
 // witness is a gateway with a mute host on each link. They answer for every
@@ -53,6 +64,8 @@ type witness struct {
 	hosts map[string]*host // by the gateway's link
 	taps  map[string]*lab.Tap
 	port  uint16
+
+	counted map[string]uint64 // after the last packet
 }
 
 func newWitness(t *testing.T) *witness {
@@ -64,6 +77,11 @@ func newWitness(t *testing.T) *witness {
 		"lan2":   gw.hostOn(gw.addLink("lan2", "02:77:ff:00:00:03"), macA),
 		"other0": gw.unnamedHost("other0", "02:77:ff:00:01:01", "10.88.1.5"),
 	}}
+	check(t, gw.lab.AddIPv6())
+	check(t, gw.lab.Gateway.SetSysctl("net/ipv6/icmp/ratelimit", "0"))
+	for _, address := range []string{"2001:db8:88::1/64", "fe80::10/64"} {
+		check(t, gw.lab.Gateway.AddAddress("other0", netip.MustParsePrefix(address)))
+	}
 	for link, h := range w.hosts {
 		for _, f := range packetFamilies {
 			addresses := slices.Concat(f.outside, f.public[1:], f.unnamed)
@@ -77,6 +95,8 @@ func newWitness(t *testing.T) *witness {
 		check(t, h.SetSysctl("net/ipv4/conf/all/accept_local", "1")) // the gateway may ask from one of them
 		h.run("nft", "add table inet mute; add chain inet mute in { type filter hook prerouting priority 0; policy drop; };"+
 			"add rule inet mute in icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept")
+		// Its check on an address that the gateway has since given up would be routed, and counted as a drop.
+		h.run("nft", "add chain inet mute out { type filter hook output priority 0; }; add rule inet mute out icmpv6 type nd-neighbor-solicit drop")
 		tap, err := h.Tap()
 		check(t, err)
 		t.Cleanup(func() { tap.Close() })
@@ -97,7 +117,11 @@ type trial struct {
 
 // draw favours packets that the spec has something to say about.
 func (w *witness) draw(d *specDraw) trial {
-	f := oneOf(d, packetFamilies...)
+	f := packetFamilies[0]
+	// Without a prefix on a link, the kernel forwards no IPv6 for the table to count.
+	if slices.ContainsFunc(d.spec.GetNetworks(), func(n *pb.Network) bool { return n.GetIpv6() != nil && w.hosts[n.GetInterface()] != nil }) {
+		f = oneOf(d, packetFamilies...)
+	}
 	senders := map[string][]string{"wan0": f.outside, "other0": f.unnamed}
 	links, private := []string{"wan0", "wan0", "other0", oneOf(d, "lan0", "wan0")}, f.hostsOf(oneOf(d, drawnSubnets...))
 	for i, n := range d.spec.GetNetworks() {
@@ -183,11 +207,11 @@ func (w *witness) writeToGateway(c trial) {
 
 // verify sends the packet, and holds the wire and the counters to the explanation.
 func (w *witness) verify(c trial, e *pb.ExplainResponse) {
-	t, before := w.t, w.counts()
+	t, before := w.t, w.counted
 	// The counters of the rule and of the forward can also move when something later drops the packet.
 	isDrop := func(name string) bool { return !strings.Contains(name, "[") }
 	moved := func(keep func(string) bool) (names []string) {
-		for name, n := range w.counts() {
+		for name, n := range w.counted {
 			if keep(name) {
 				names = append(names, slices.Repeat([]string{name}, int(n-before[name]))...)
 			}
@@ -196,10 +220,12 @@ func (w *witness) verify(c trial, e *pb.ExplainResponse) {
 	}
 	if e.GetVerdict() == pb.Verdict_VERDICT_LOCAL {
 		w.writeToGateway(c)
+		w.counted = w.counts()
 	} else {
 		w.write(c)
 		eventually(t, "the packet arrives or is counted", func() bool {
 			link, _ := w.arrival(c.carries)
+			w.counted = w.counts()
 			return link != "" || moved(isDrop) != nil
 		})
 	}
@@ -241,6 +267,7 @@ func TestExplainAgreesWithTheKernel(t *testing.T) {
 		d = drawSpec(random)
 		_, err := w.api.Apply(patiently(t), &pb.ApplyRequest{Spec: d.spec})
 		check(t, err)
+		w.counted = w.counts()
 		var dropped []trial
 		for range 60 {
 			c = w.draw(d)
@@ -252,7 +279,7 @@ func TestExplainAgreesWithTheKernel(t *testing.T) {
 			if e.GetVerdict() == pb.Verdict_VERDICT_DROP {
 				dropped = append(dropped, c)
 			}
-			outcomes[strings.Join(strings.Fields(fmt.Sprint(e.GetVerdict(), " ", e.GetDirection(), " ", e.GetReason())), " ")]++
+			outcomes[strings.Join(strings.Fields(fmt.Sprint(c.family.network, " ", e.GetVerdict(), " ", e.GetDirection(), " ", e.GetReason())), " ")]++
 		}
 		for _, c := range dropped {
 			if link, frame := w.arrival(func(f lab.Frame) bool { return c.carries(f) || c.refusal(f) }); link != "" {

@@ -74,6 +74,9 @@ func (p probe) refusal(f lab.Frame) bool {
 	if p.Protocol == tcp {
 		return f.Protocol == tcp && f.Flags&lab.RST != 0 && f.To == p.From
 	}
+	if p.To.Addr().Is6() {
+		return isICMPv6(f, 1) && f.Payload[1] == 1 && bytes.HasSuffix(f.Payload, p.Payload[4:]) // unreachable, prohibited
+	}
 	return f.Protocol == icmp4 && bytes.HasPrefix(f.Payload, []byte{unreachable4, adminProhibitedCode}) && bytes.HasSuffix(f.Payload, p.Payload)
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -67,6 +68,7 @@ var specGrowers = []func(*specDraw){
 	(*specDraw).forwards,
 	(*specDraw).outbound,
 	(*specDraw).staticNATs,
+	(*specDraw).ipv6,
 	(*specDraw).firewall,
 }
 
@@ -183,17 +185,49 @@ func (d *specDraw) staticNATs() {
 	}
 }
 
+// stem6 begins the IPv6 addresses of the network that has this subnet.
+func stem6(subnet string) string {
+	return map[string]string{"10.77.0.": "fd77::", "10.78.0.": "fd78::", "10.79.0.": "2001:db8:79::", "172.16.0.": "2001:db8:16::"}[subnet]
+}
+
+// ipv6 gives most networks a prefix, and some of them a forward.
+func (d *specDraw) ipv6() {
+	d.spec.Uplink.Addresses = append(d.spec.Uplink.Addresses, someOf(d, "2001:db8::11")...)
+	for i, subnet := range d.subnets {
+		if d.IntN(4) == 0 {
+			continue
+		}
+		stem := stem6(subnet)
+		d.spec.Networks[i].Ipv6 = &pb.Ipv6{Prefix: stem + "/64", Address: oneOf(d, "", stem+"126"), Routed: oneOf(d, nil, new(true), new(false))}
+		f := &pb.Forward{
+			Name: fmt.Sprint("ipv6-", i), Protocol: oneOf(d, "", "tcp", "udp"),
+			PublicIp: oneOf(d, "2001:db8::10", "2001:db8::11"), PublicPort: fmt.Sprint(1000+10*i, "-", 1000+10*i+oneOf(d, 0, 4)),
+			PrivateIp: stem + "30", PrivatePort: oneOf(d, "", "22"), Sources: someOf(d, "2001:db8:ffff::/48", "fd77::/64"),
+		}
+		for _, r := range d.spec.Reservations {
+			if last, ours := strings.CutPrefix(r.GetIp(), subnet); ours {
+				if r.Ipv6 = stem + last; oneOf(d, true, false) {
+					f.PrivateIp, f.Reservation = "", r.GetName()
+				}
+			}
+		}
+		d.spec.Forwards = append(d.spec.Forwards, someOf(d, f)...)
+	}
+}
+
 // ruleBlocks are what random rules match on.
 var ruleBlocks = []string{
 	"0.0.0.0/0", "198.51.100.7", "203.0.113.0/28", "192.0.2.1", "192.0.2.2", "169.254.77.0/24", "169.0.0.0/8",
 	"10.77.0.0/24", "10.78.0.20/31", "10.79.0.30", "10.88.0.0/16", "172.16.0.0/27",
+	"::/0", "2001:db8:ffff::7", "2001:db8::/64", "fd77::/64", "fd78::20/127", "2001:db8:79::30", "2001:db8:16::/48", "2001:db8:88::/48",
 }
 
 func (d *specDraw) firewall() {
 	d.spec.Firewall = &pb.Firewall{DefaultIngress: oneOf(d, "", "allow", "drop"), DefaultEgress: oneOf(d, "", "allow", "drop")}
 	blocks := func() []string {
 		some := someOf(d, slices.Clone(ruleBlocks)...)
-		return oneOf(d, nil, nil, nil, some, some, slices.Concat(some, longList(oneOf(d, drawnSubnets...)+"%d", 1, 41)))
+		stem := oneOf(d, oneOf(d, drawnSubnets...), stem6(oneOf(d, drawnSubnets...)))
+		return oneOf(d, nil, nil, nil, some, some, slices.Concat(some, longList(stem+"%d", 1, 41)))
 	}
 	for i := range d.IntN(16) {
 		r := &pb.FirewallRule{
@@ -211,7 +245,7 @@ func (d *specDraw) firewall() {
 				r.Ports = append(r.Ports, longList("%d", 1001, 1079)...)
 			}
 		case "icmp":
-			r.IcmpType, r.IcmpCode = oneOf(d, nil, new(uint32(8)), new(uint32(13))), oneOf(d, nil, nil, new(uint32(1)))
+			r.IcmpType, r.IcmpCode = oneOf(d, nil, new(uint32(8)), new(uint32(13)), new(uint32(128))), oneOf(d, nil, nil, new(uint32(1)))
 		}
 		d.spec.FirewallRules = append(d.spec.FirewallRules, r)
 	}

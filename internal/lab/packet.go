@@ -104,6 +104,7 @@ func (p Packet) marshalBody(addresses []byte) []byte {
 		return p.Payload
 	}
 	body := slices.Concat(header, p.Payload)
+	be.PutUint16(body[checksumAt:], 0)
 	pseudoHeader := be.AppendUint16(slices.Concat(addresses, []byte{0, byte(p.Protocol)}), uint16(len(body)))
 	be.PutUint16(body[checksumAt:], cmp.Or(checksum(slices.Concat(pseudoHeader, body)), 0xffff)) // to UDP, 0 is none
 	return body
