@@ -34,10 +34,8 @@ func review(t *testing.T, direction string, rules []string) string {
 		t.Fatal(err)
 	}
 	p := &Policy{
-		Rules:      g.Rules,
-		Networks:   []Network{{Network: g.Networks[0]}},
-		Forwards:   []Forward{{Forward: g.Forwards[0], Public: netip.MustParseAddr("192.0.2.1")}},
-		StaticNATs: []StaticNAT{{StaticNAT: g.StaticNATs[0]}},
+		Frame:    Frame{Rules: g.Rules, Networks: []Network{{Network: g.Networks[0]}}, StaticNATs: []StaticNAT{{StaticNAT: g.StaticNATs[0]}}},
+		Forwards: []*Forward{{Forward: g.Forwards[0], Public: netip.MustParseAddr("192.0.2.1")}},
 	}
 	var found []string
 	for _, a := range p.Review() {
