@@ -108,7 +108,8 @@ func answers(link Link, gateway, host netip.Addr) bool {
 		if err = conn.SetDeadline(time.Now().Add(500 * time.Millisecond)); err == nil {
 			_, err = conn.WriteTo(question.Payload, &packet.Addr{HardwareAddr: question.To[:]})
 		}
-		for n := 0; err == nil; {
+		for err == nil {
+			var n int
 			if n, _, err = conn.ReadFrom(buffer); err == nil && neighbour.Claim(question.EtherType, buffer[:n]) == host {
 				return true
 			}
