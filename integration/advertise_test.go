@@ -22,7 +22,9 @@ func (h *host) adverts() (adverts []string) {
 		check(h.t, err)
 		ra := m.(*ndp.RouterAdvertisement)
 		var words []string
-		say := func(alive bool, what any) { words = append(words, fmt.Sprint(map[bool]string{false: "-"}[alive], what)) }
+		say := func(alive bool, what any) {
+			words = append(words, fmt.Sprint(map[bool]string{false: "-"}[alive], what))
+		}
 		say(ra.RouterLifetime > 0, f.From.Addr())
 		say(ra.ManagedConfiguration, "managed")
 		for _, option := range ra.Options {
