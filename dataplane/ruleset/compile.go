@@ -46,9 +46,8 @@ var (
 
 // Sets of links.
 const (
-	uplink   = "uplink"
 	networks = "networks"
-	named    = "named" // both of the above
+	named    = "named" // those and the uplink
 )
 
 type compiler struct {
@@ -90,6 +89,7 @@ func Compile(p *Policy) *Table {
 	c.ingress()
 	c.local()
 	c.transit()
+	c.flows()
 	c.antispoof()
 	c.egress()
 	c.outbound()
@@ -132,10 +132,11 @@ func (c *compiler) linkSets() {
 	for _, n := range c.Networks {
 		private = append(private, n.Link)
 	}
-	add(uplink, c.Uplink)
 	add(networks, private...)
 	add(named, append(private, c.Uplink)...)
 }
+
+func (c *compiler) isUplink(link field) Rule { return link.is(c.Uplink.bytes()...) }
 
 // ingress takes flows to public ports from any named link: from a network, that is hairpin.
 func (c *compiler) ingress() {
@@ -183,27 +184,36 @@ func (c *compiler) local() {
 		rule(ctState.has(expr.CtStateBitINVALID), protocol(spec.TCP), iif.in(named), drop(Invalid)))
 }
 
+// transit checks every packet's source. Its first rules pass the usual ones without a lookup.
 func (c *compiler) transit() {
 	var rules []Rule
 	for _, link := range slices.Sorted(slices.Values(c.Closed)) {
 		rules = append(rules, rule(iif.is(link.bytes()...), drop(NetworkFailed)), rule(oif.is(link.bytes()...), drop(NetworkFailed)))
 	}
-	rules = append(rules,
-		rule(iif.notIn(named), oif.notIn(named), accept),
-		jump("antispoof"),
+	rules = append(rules, c.ownSources(goTo("flows"))...)
+	outside := spec.Everywhere.Without(spec.RangesOf(c.prefixes()...))
+	for _, f := range c.families {
+		rules = append(rules, rule(c.isUplink(iif), f.only(), c.among(f.saddr, outside.Of(f.version)), goTo("flows")))
+	}
+	c.chain("transit", hookTransit, append(rules, rule(iif.notIn(named), oif.notIn(named), accept), jump("antispoof"), goTo("flows"))...)
+}
+
+// flows passes the packets of known flows, and sends new ones to be judged.
+func (c *compiler) flows() {
+	rules := []Rule{
 		clampMSS,
 		rule(ctMark.has(DeniedMark), drop(FlowCut)),
 		rule(ctStatus.has(statusConfirmed), accept),
 		rule(ctState.has(expr.CtStateBitRELATED), accept),
-		rule(iif.notIn(named), oif.in(uplink), goTo("from_unnamed")),
-	)
+		rule(iif.notIn(named), c.isUplink(oif), goTo("from_unnamed")),
+	}
 	var inbound []Rule
 	for _, n := range c.present() {
 		if n.IPv6 != nil && n.IPv6.Routed {
 			// Conntrack finds one invalid if it has forgotten the flow, but IPv6 cannot do without them.
 			tooBig := rule(protocol(spec.ICMPv6), icmpType.is(packetTooBig))
 			rules = append(rules,
-				rule(to(n.IPv6.Prefix), tooBig, iif.in(uplink), accept), rule(from(n.IPv6.Prefix), tooBig, oif.in(uplink), accept))
+				rule(to(n.IPv6.Prefix), tooBig, c.isUplink(iif), accept), rule(from(n.IPv6.Prefix), tooBig, c.isUplink(oif), accept))
 			inbound = append(inbound, rule(to(n.IPv6.Prefix), goTo("to_routed")))
 		}
 	}
@@ -212,16 +222,16 @@ func (c *compiler) transit() {
 
 	rules = append(rules,
 		rule(ctState.lacks(expr.CtStateBitNEW), drop(Invalid)),
-		rule(iif.in(uplink), ctStatus.lacks(statusDNAT), goTo("from_uplink")),
+		rule(c.isUplink(iif), ctStatus.lacks(statusDNAT), goTo("from_uplink")),
 		refuseMidStream,
-		rule(iif.in(uplink), accept),
-		rule(oif.in(uplink), goTo("egress")),
+		rule(c.isUplink(iif), accept),
+		rule(c.isUplink(oif), goTo("egress")),
 		rule(ctStatus.has(statusDNAT), iif.in(networks), oif.in(networks), accept), // hairpin, judged as ingress
 	)
 	for _, n := range c.present() {
 		rules = append(rules, rule(n.toItself(), accept))
 	}
-	c.chain("transit", hookTransit, append(rules, goTo("internal_rules"))...)
+	c.chain("flows", Hook{}, append(rules, goTo("internal_rules"))...)
 	c.firewallChain("internal_rules", internal, accept)
 
 	// The hosts of a removed network keep sending, from what is now an unnamed
@@ -231,15 +241,18 @@ func (c *compiler) transit() {
 
 func (n Network) toItself() Rule { return rule(iif.is(n.Link.bytes()...), oif.is(n.Link.bytes()...)) }
 
-// antispoof lets a network use only its own addresses, and nobody else use them.
-func (c *compiler) antispoof() {
-	var rules []Rule
+func (c *compiler) ownSources(verdict Rule) (rules []Rule) {
 	for _, n := range c.present() {
 		for _, prefix := range n.Prefixes() {
-			rules = append(rules, rule(iif.is(n.Link.bytes()...), from(prefix), back))
+			rules = append(rules, rule(iif.is(n.Link.bytes()...), from(prefix), verdict))
 		}
 	}
-	rules = append(rules, rule(iif.in(networks), drop(Spoofed)))
+	return rules
+}
+
+// antispoof lets a network use only its own addresses, and nobody else use them.
+func (c *compiler) antispoof() {
+	rules := append(c.ownSources(back), rule(iif.in(networks), drop(Spoofed)))
 	for _, prefix := range c.prefixes() {
 		rules = append(rules, rule(from(prefix), drop(Spoofed)))
 	}

@@ -98,7 +98,7 @@ func (c *compiler) outbound() {
 		}
 	}
 	rules = append(rules,
-		rule(oif.notIn(uplink), accept),
+		rule(oif.compare(expr.CmpOpNeq, c.Uplink.bytes()), accept),
 		rule(iif.notIn(networks), accept),
 		rule(ipv4.only(), fields{ipv4.saddr}.load(), mappedBy(staticOut), Rule{ipv4.translate(expr.NATTypeSourceNAT)}),
 	)
@@ -144,9 +144,9 @@ func stickyAddress(pool []netip.Addr, host netip.Addr) netip.Addr {
 // the uplink, and flows that began while the table was missing.
 func (c *compiler) lastLook() {
 	rules := []Rule{
-		rule(oif.notIn(uplink), accept),
+		rule(oif.compare(expr.CmpOpNeq, c.Uplink.bytes()), accept),
 		// Here the gateway's own neighbour discovery, too, seems to have come from the uplink.
-		rule(ctStatus.has(statusDNAT), iif.in(uplink), drop(NoTarget)),
+		rule(ctStatus.has(statusDNAT), c.isUplink(iif), drop(NoTarget)),
 	}
 	for _, n := range c.networks {
 		for _, prefix := range n.Prefixes() {

@@ -53,7 +53,7 @@ func TestDamageIsReportedAndTheFileIsLeftAlone(t *testing.T) {
 		"empty":          func([]byte) []byte { return nil },
 		"cut to a byte":  func(b []byte) []byte { return b[:1] },
 		"cut to 2 pages": func(b []byte) []byte { return b[:2*os.Getpagesize()] },
-		"cut short":      func(b []byte) []byte { return b[:bytes.Index(b, []byte("key 150"))] },
+		"cut short":      func(b []byte) []byte { kept, _, _ := bytes.Cut(b, []byte("key 150")); return kept },
 		"all NULs":       func(b []byte) []byte { return make([]byte, len(b)) },
 		"text":           func([]byte) []byte { return bytes.Repeat([]byte("not a database\n"), 5000) },
 		"NUL pages":      func(b []byte) []byte { clear(b[2*os.Getpagesize():]); return b },

@@ -26,12 +26,7 @@ func merged(ranges []netipx.IPRange) Ranges {
 	if len(ranges) <= 1 {
 		return append(Ranges(nil), ranges...)
 	}
-	var builder netipx.IPSetBuilder
-	for _, r := range ranges {
-		builder.AddRange(r)
-	}
-	set, _ := builder.IPSet() // only an invalid range is an error
-	return set.Ranges()
+	return Ranges(ranges).Without(nil)
 }
 
 // blocks reads a list of prefixes, which may overlap.
@@ -65,6 +60,19 @@ func (rs Ranges) Overlaps(other Ranges) bool {
 		rest := rs.from(r.From())
 		return len(rest) > 0 && rest[0].Overlaps(r)
 	})
+}
+
+// Without returns the addresses of rs that are not in other.
+func (rs Ranges) Without(other Ranges) Ranges {
+	var builder netipx.IPSetBuilder
+	for _, r := range rs {
+		builder.AddRange(r)
+	}
+	for _, r := range other {
+		builder.RemoveRange(r)
+	}
+	set, _ := builder.IPSet() // only an invalid range is an error
+	return set.Ranges()
 }
 
 // Of returns the ranges of one family.
