@@ -35,8 +35,8 @@ func BenchmarkSoak(b *testing.B) {
 		fmt.Println("\nGoroutines are not counted: this agent has no --metrics-listen.")
 	}
 
-	const quarter = 25 // samples
-	load, interval := newSoakLoad(gw), fullOrQuick(*soakTime, 10*time.Second)/(4*quarter)
+	quarter := fullOrQuick(25, 2) // samples
+	load, interval := newSoakLoad(gw), fullOrQuick(*soakTime, 10*time.Second)/time.Duration(4*quarter)
 	for range 4 * quarter {
 		for began := time.Now(); time.Since(began) < interval; time.Sleep(20 * time.Millisecond) {
 			load.step()

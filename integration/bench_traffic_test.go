@@ -26,7 +26,8 @@ const (
 type trafficPath struct {
 	gw               *gateway
 	sender, receiver *lab.Host
-	from, to, seenAs netip.Addr
+	from, to         netip.Addr // as sent
+	seenFrom, seenTo netip.Addr // as received
 }
 
 // trafficPaths returns the way in, through the busy forward, and the way out, through masquerade.
@@ -37,8 +38,8 @@ func (gw *gateway) trafficPaths(translates bool) []trafficPath {
 		check(gw.t, outside.SetDefaultRoute(lab.Public))
 	}
 	return []trafficPath{
-		{gw, outside, inside, lab.Peer, public, lab.Peer},
-		{gw, inside, outside, private, lab.Peer, public},
+		{gw, outside, inside, lab.Peer, public, lab.Peer, private},
+		{gw, inside, outside, private, lab.Peer, public, lab.Peer},
 	}
 }
 
@@ -50,7 +51,7 @@ func (p trafficPath) open() (sink net.PacketConn) {
 	source, err := p.sender.ListenPacket("udp4", netip.AddrPortFrom(p.from, burstPort).String())
 	check(t, err)
 	defer source.Close()
-	sink, err = p.receiver.ListenPacket("udp4", netip.AddrPortFrom(netip.IPv4Unspecified(), sinkPort).String())
+	sink, err = p.receiver.ListenPacket("udp4", netip.AddrPortFrom(p.seenTo, sinkPort).String())
 	check(t, err)
 
 	check(t, sink.SetDeadline(time.Now().Add(*patience)))
@@ -59,7 +60,7 @@ func (p trafficPath) open() (sink net.PacketConn) {
 	check(t, err)
 	_, caller, err := sink.ReadFrom(make([]byte, 1))
 	check(t, err)
-	reads(t, "the source", caller.(*net.UDPAddr).IP, p.seenAs.String())
+	reads(t, "the source", caller.(*net.UDPAddr).IP, p.seenFrom.String())
 	_, err = sink.WriteTo(nil, caller)
 	check(t, err)
 	_, _, err = source.ReadFrom(make([]byte, 1))
