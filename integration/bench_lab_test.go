@@ -38,7 +38,7 @@ func bareGateway(b *testing.B) *gateway {
 	if disk.Type == unix.TMPFS_MAGIC {
 		b.Fatalf("%s is in memory; name a directory on a disk with -disk", *diskDir)
 	}
-	dir, err := os.MkdirTemp(*diskDir, "gwagent-bench")
+	dir, err := os.MkdirTemp(*diskDir, "gwagent-bench") //nolint:usetesting // The sandbox keeps b.TempDir in memory.
 	check(b, err)
 	b.Cleanup(func() { check(b, os.RemoveAll(dir)) })
 	check(b, os.Chown(dir, int(nobody.Uid), int(nobody.Gid)))
