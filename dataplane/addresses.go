@@ -119,7 +119,43 @@ func (p *pass) bringUp(link Link, addresses []address) error {
 			return err
 		}
 	}
-	return p.addAddresses(addresses)
+	// The kernel adds the route of a new address, or of a link that gains carrier, in its own time.
+	settled := slices.DeleteFunc(slices.Clone(addresses), func(a address) bool { return !link.Carrier || !p.machine.has(a) })
+	if err := p.addAddresses(addresses); err != nil {
+		return err
+	}
+	for _, a := range settled {
+		if err := p.keepRoute(link, a); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepRoute puts back the route that came with an address, if someone has deleted it.
+func (p *pass) keepRoute(link Link, a address) error {
+	subnet := a.Prefix.Masked()
+	if a.Prefix == routerPrefix {
+		return nil
+	}
+	host := subnet.Addr().Next()
+	if host == a.Prefix.Addr() {
+		host = host.Next()
+	}
+	if found, err := p.rtnl.RouteGet(host.AsSlice()); err == nil && len(found) > 0 && found[0].LinkIndex == int(link.Index) {
+		return nil
+	}
+	route := &netlink.Route{LinkIndex: int(link.Index), Dst: netipx.PrefixIPNet(subnet), Protocol: unix.RTPROT_KERNEL, Priority: 256}
+	if subnet.Addr().Is4() {
+		route.Scope, route.Src, route.Priority = netlink.SCOPE_LINK, a.Prefix.Addr().AsSlice(), 0
+	}
+	switch err := p.rtnl.RouteAdd(route); {
+	case err == nil:
+		p.drift = append(p.drift, fmt.Sprintf("route %s on %s", subnet, link.Name))
+	case !errors.Is(err, unix.EEXIST): // if it is there, a narrower one of the operator's has that host
+		return fmt.Errorf("route %s to %s: %w", subnet, link.Name, err)
+	}
+	return nil
 }
 
 // forgetNeighbours makes the gateway ask afresh who has these addresses.

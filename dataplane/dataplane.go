@@ -38,6 +38,7 @@ type Dataplane struct {
 	listenersRead time.Time
 	flowsJudgedBy *ruleset.Policy
 	flowsStale    bool
+	cutByRoutes   *routes // those by which flows were judged, while some are cut
 
 	installed bool // in this boot, so a difference is drift and not a first load
 	resumed   bool // from an earlier process, whose settings' values we do not know
@@ -111,16 +112,14 @@ func (d *Dataplane) Check(current, next *spec.Gateway, hosts Hosts) (spec.Violat
 func (d *Dataplane) Touched() bool {
 	if time.Since(d.listenersRead) >= listenerInterval {
 		d.listenersRead = time.Now()
-		if d.listeners.see(d.readListeners()) {
-			return true
-		}
+		d.listeners.see(d.readListeners())
 	}
-	return d.table.Touched() || d.settingsTouched() || d.ledger.err != nil
+	return !slices.Equal(d.listeners.steady, d.last.forwards.listeners) || d.table.Touched() || d.settingsTouched() || d.ledger.err != nil
 }
 
 func (d *Dataplane) warnings(r *Report) []*Problem {
 	found := d.ledger.warnings()
-	for _, c := range d.table.ForeignDropPolicies() {
+	for _, c := range d.table.Foreign().DropPolicies {
 		found = append(found, foreignDrop(c))
 	}
 	links := []Link{r.Uplink.Link}

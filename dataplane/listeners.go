@@ -101,8 +101,8 @@ type listenerWatch struct {
 	err            error
 }
 
-// see takes in a new reading, and reports whether the steady listeners changed.
-func (w *listenerWatch) see(now []listener, err error) bool {
+// see takes in a new reading.
+func (w *listenerWatch) see(now []listener, err error) {
 	var ephemeral spec.PortRange
 	if text, err := (sysctl{Path: "ipv4/ip_local_port_range"}).read(&machine{}); err == nil {
 		_, _ = fmt.Sscan(text, &ephemeral.First, &ephemeral.Last)
@@ -110,9 +110,7 @@ func (w *listenerWatch) see(now []listener, err error) bool {
 	steady := slices.DeleteFunc(slices.Clone(now), func(l listener) bool {
 		return !slices.Contains(w.latest, l) || l.protocol == spec.UDP && ephemeral.Contains(l.addr.Port())
 	})
-	changed := !slices.Equal(steady, w.steady)
 	w.latest, w.steady, w.err = now, steady, err
-	return changed
 }
 
 // forget drops at once the listeners that are missing from a new reading.

@@ -31,7 +31,7 @@ func (d *Dataplane) Reconcile(g *spec.Gateway, hosts Hosts, vacancies Vacancies)
 	d.ledger.save()
 	report.Drift, report.Warnings = p.drift, d.warnings(report)
 	d.last = report
-	report.machine, report.foreign = d.machine, d.table.ForeignDropPolicies()
+	report.machine, report.foreign = d.machine, d.table.Foreign().DropPolicies
 	return report, err
 }
 
@@ -105,6 +105,7 @@ func (p *pass) enforce(report *Report, public []address, vacancies Vacancies) er
 			wanted = append(wanted, addresses...)
 			if err := p.bringUp(r.Link, addresses); err != nil {
 				r.Problem = refused(err)
+				report.holdBack(n)
 			}
 		}
 	}
@@ -114,8 +115,11 @@ func (p *pass) enforce(report *Report, public []address, vacancies Vacancies) er
 	}
 	p.announcer.announce(p.machine, wanted)
 
+	if p.routesMoved() {
+		p.flowsStale, flowsAgreed = true, false
+	}
 	if report.ScannedFlows = p.flowsStale || len(vacancies.Departed) > 0; report.ScannedFlows {
-		if err := p.scanFlows(policy, flowsAgreed, vacancies.Departed); err != nil {
+		if err := p.scanFlows(report, flowsAgreed, vacancies.Departed); err != nil {
 			return err
 		}
 	}

@@ -60,11 +60,30 @@ func (r *Report) ForwardsApplied(hosts Hosts) bool {
 	return len(r.forwards.problems) == 0 && r.forwards.failure == nil && r.forwards.hostsVersion == hosts.Version()
 }
 
+// holdBack marks what leads to a network that could not be brought up after all.
+func (r *Report) holdBack(n *spec.Network) {
+	problem := networkNotReady(n)
+	r.forwards.ready[n] = false // so that no later pass builds on this one
+	for _, f := range r.gateway.Forwards {
+		if f.Target.Network == n && r.forwards.problems[f] == nil {
+			r.forwards.problems[f] = problem
+		}
+	}
+	for i, s := range r.gateway.StaticNATs {
+		if s.Target.Network == n {
+			r.StaticNATs[i].Problem = cmp.Or(r.StaticNATs[i].Problem, problem)
+		}
+	}
+}
+
 func (r *resolver) resolveForwards() {
 	all := r.gateway.Forwards
 	r.forwards = forwardsReport{
 		problems: map[*spec.Forward]*Problem{}, hostsVersion: r.hosts.Version(),
 		listeners: r.listeners, ready: r.ready, ready6: r.ready6,
+	}
+	if r.Uplink.Link.Index != 0 && !r.Uplink.Link.Up {
+		r.forwards.failure = r.Uplink.Problem // they stay installed, ready for when it comes up
 	}
 	if e := r.earlier; r.canBuildOn(e) {
 		s := spec.SpliceOf(e.gateway.Forwards, all)

@@ -1,6 +1,7 @@
 package dataplane
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -27,6 +28,7 @@ func (r *resolver) staticNATs() {
 			} else if report.Target.IsValid() {
 				owners[report.Target] = s
 			}
+			report.Problem = cmp.Or(report.Problem, r.forwards.failure)
 			r.policy.StaticNATs = append(r.policy.StaticNATs, ruleset.StaticNAT{StaticNAT: s, To: report.Target})
 		}
 	}
@@ -45,9 +47,13 @@ func (r *resolver) staticConflict(s *spec.StaticNAT) *Problem {
 	}
 }
 
+func networkNotReady(n *spec.Network) *Problem {
+	return pending(NetworkNotReady, "waiting for network %s", n.Name)
+}
+
 func (r *resolver) locate(t spec.Target, family spec.Family) (netip.Addr, *Problem) {
 	if !r.ready[t.Network] || family == spec.IPv6 && !r.ready6[t.Network] {
-		return netip.Addr{}, pending(NetworkNotReady, "waiting for network %s", t.Network.Name)
+		return netip.Addr{}, networkNotReady(t.Network)
 	}
 	if t.Reservation == nil {
 		return t.IP, nil

@@ -19,7 +19,16 @@ type routes struct {
 	byPrefix map[netip.Prefix]route
 	lengths  map[int][]int // of the prefixes, longest first, by the length of an address
 	fallback ruleset.Link  // for an address that has no route
+
+	// Only the kernel can follow routing rules, so if there are any it is asked, once for each address.
+	kernel *netlink.Handle
+	asked  map[netip.Addr]route
 }
+
+const (
+	stockRules = 5 // local, main and default for IPv4; local and main for IPv6
+	maxAsked   = 1 << 16
+)
 
 type route struct {
 	link  ruleset.Link
@@ -39,6 +48,14 @@ func readRoutes(rtnl *netlink.Handle) (*routes, error) {
 	})
 
 	r := &routes{byPrefix: map[netip.Prefix]route{}, lengths: map[int][]int{}}
+	var rules int
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		listed, _ := rtnl.RuleList(family) // a kernel without rules has none
+		rules += len(listed)
+	}
+	if rules > stockRules {
+		r.kernel, r.asked = rtnl, map[netip.Addr]route{}
+	}
 	for _, entry := range all {
 		if entry.Dst == nil || entry.Table != unix.RT_TABLE_MAIN && entry.Table != unix.RT_TABLE_LOCAL {
 			continue
@@ -68,10 +85,30 @@ func (r *routes) Route(addr netip.Addr) (link ruleset.Link, local bool) {
 	if addr.IsMulticast() || addr.IsUnspecified() || addr == limitedBroadcast || addr.Is6() && addr.IsLinkLocalUnicast() {
 		return 0, true
 	}
+	if r.kernel != nil {
+		found := r.ask(addr)
+		return found.link, found.local
+	}
 	for _, bits := range r.lengths[addr.BitLen()] {
 		if found, ok := r.byPrefix[netip.PrefixFrom(addr, bits).Masked()]; ok {
 			return found.link, found.local
 		}
 	}
 	return r.fallback, false
+}
+
+func (r *routes) ask(addr netip.Addr) route {
+	found, known := r.asked[addr]
+	if known {
+		return found
+	}
+	found.link = r.fallback
+	if answer, err := r.kernel.RouteGet(addr.AsSlice()); err == nil && len(answer) > 0 {
+		found = route{ruleset.Link(answer[0].LinkIndex), answer[0].Type != unix.RTN_UNICAST}
+	}
+	if len(r.asked) == maxAsked {
+		clear(r.asked)
+	}
+	r.asked[addr] = found
+	return found
 }

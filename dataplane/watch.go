@@ -9,13 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// LinkEvents is a subscription to changes of links and addresses.
+// LinkEvents is a subscription to changes of links, addresses and routes.
 type LinkEvents struct{ conn *netlink.Conn }
 
 // SubscribeLinks starts to collect events. Call it before the first pass, so that none is missed.
 func SubscribeLinks() (*LinkEvents, error) {
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{
-		Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR,
+		Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("subscribe to link events: %w", err)

@@ -192,7 +192,7 @@ func (s *Server) knownAs(n *network, r *request4) netip.Addr {
 func (s *Server) request4(now lease.Instant, n *network, r *request4, ask lease.Ask) lease.Answer {
 	switch {
 	case r.isRenewal():
-		ask.Addr = r.clientAddr
+		ask.Addr, ask.InUse = r.clientAddr, true
 		return s.book.Renew(now, ask)
 	case !r.requested.IsValid():
 		return lease.Answer{}

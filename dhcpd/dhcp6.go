@@ -167,8 +167,10 @@ func (r *request6) newReply() *dhcpv6.Message {
 // confirm6 also turns away an address that has gone to another host while this one was off.
 func (s *Server) confirm6(n *network, r *request6) dhcpv6.Option {
 	unfit := func(addr netip.Addr) bool {
-		l := s.book.LeaseAt(addr)
-		return !n.Contains(addr) || l != nil && l.Host != r.host
+		if l := s.book.LeaseAt(addr); l != nil {
+			return l.Host != r.host || !n.Contains(addr)
+		}
+		return !n.Contains(addr) || n.byAddr[addr] != nil && n.byAddr[addr].MAC != r.host.MAC
 	}
 	if slices.ContainsFunc(r.asked, unfit) {
 		return &dhcpv6.OptStatusCode{StatusCode: iana.StatusNotOnLink}
@@ -191,6 +193,7 @@ func (s *Server) assign6(now lease.Instant, r *request6) lease.Answer {
 
 	if r.MessageType != dhcpv6.MessageTypeSolicit && ask.Addr.IsValid() {
 		put := s.book.Renew
+		ask.InUse = r.MessageType != dhcpv6.MessageTypeRequest
 		if r.MessageType == dhcpv6.MessageTypeRequest {
 			put = s.book.Select
 		}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mdlayher/ndp"
@@ -52,6 +53,7 @@ type link struct {
 	prober           *prober
 	closers          []io.Closer
 	readers          sync.WaitGroup
+	portless         atomic.Bool // it does not have the DHCPv6 port
 	received, sent   tally
 
 	// Guarded by the server's lock.
@@ -84,23 +86,27 @@ func (l *link) open4() (err error) {
 	return err
 }
 
-func (l *link) open6() error {
-	if l.servesDHCP {
-		conn, err := l.holdPort(unix.AF_INET6, &unix.SockaddrInet6{Port: serverPort6})
-		if err == nil {
-			// Joining is what makes the card and snooping switches pass the group on.
-			group := unix.IPv6Mreq{Multiaddr: allServers6.As16(), Interface: uint32(l.Index)}
-			request, _ := binary.Append(nil, binary.NativeEndian, group) // cannot fail: its size is fixed
-			err = conn.SetsockoptString(unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, string(request))
-		}
-		if err != nil {
-			return fmt.Errorf("listen on udp port %d: %w", serverPort6, err)
-		}
-	}
-	var err error
+func (l *link) open6() (err error) {
 	l.dhcp, err = l.tap(unix.ETH_P_IPV6, filterIPv6)
 	l.neighbours, l.advertiser = l.dhcp, &advertiser{}
+	l.portless.Store(true)
 	return err
+}
+
+// holdPort6 is apart from open6, because advertisements go on while another server has the port.
+func (l *link) holdPort6() error {
+	if !l.servesDHCP || !l.portless.Load() {
+		return nil
+	}
+	conn, err := l.holdPort(unix.AF_INET6, &unix.SockaddrInet6{Port: serverPort6})
+	if err != nil {
+		return fmt.Errorf("listen on udp port %d: %w", serverPort6, err)
+	}
+	l.portless.Store(false)
+	// Joining is what makes the card and snooping switches pass the group on.
+	group := unix.IPv6Mreq{Multiaddr: allServers6.As16(), Interface: uint32(l.Index)}
+	request, _ := binary.Append(nil, binary.NativeEndian, group) // cannot fail: its size is fixed
+	return conn.SetsockoptString(unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, string(request))
 }
 
 func (l *link) serve(s *Server) {
@@ -111,17 +117,29 @@ func (l *link) serve(s *Server) {
 	}
 	l.readers.Go(func() { l.dhcp.read(func(from spec.MAC, p []byte) { s.receive4(l, &limit, from, p) }) })
 	l.readers.Go(func() {
-		l.neighbours.read(func(from spec.MAC, p []byte) { l.prober.heard(neighbour.Claim(unix.ETH_P_ARP, p), from) })
+		var limit senderLimit
+		l.neighbours.read(func(from spec.MAC, p []byte) { s.overhear(l, &limit, from, neighbour.Claim(unix.ETH_P_ARP, p)) })
 	})
 }
 
-func (s *Server) receive6(l *link, limit *senderLimit, sender spec.MAC, packet []byte) {
-	// Even a machine that floods has its answers to probes heard.
-	l.prober.heard(neighbour.Claim(unix.ETH_P_IPV6, packet), sender)
+// overhear takes note of the address, if any, that a machine shows it is using.
+// It reports whether the machine is within its limit.
+func (s *Server) overhear(l *link, limit *senderLimit, sender spec.MAC, addr netip.Addr) bool {
+	l.prober.heard(addr, sender) // even of a machine that floods
 	if !sender.IsHost() || !limit.allow(sender, time.Duration(s.clock.Now())) {
+		return false
+	}
+	if addr.IsGlobalUnicast() {
+		s.update(func(now lease.Instant) { s.book.Overheard(now, lease.Host{Scope: l.scope, MAC: sender}, addr) })
+	}
+	return true
+}
+
+func (s *Server) receive6(l *link, limit *senderLimit, sender spec.MAC, packet []byte) {
+	if !s.overhear(l, limit, sender, neighbour.Claim(unix.ETH_P_IPV6, packet)) {
 		return
 	}
-	if d, ok := parseUDP6(packet); ok {
+	if d, ok := parseUDP6(packet); ok && !l.portless.Load() {
 		s.receiveDHCP6(l, sender, d)
 		return
 	}
@@ -153,12 +171,16 @@ func (l *link) holdPort(family int, port unix.Sockaddr) (*socket.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	l.closers = append(l.closers, conn)
-	return conn, errors.Join(
+	err = errors.Join(
 		conn.SetBPF([]bpf.RawInstruction{{Op: unix.BPF_RET}}),
 		conn.SetsockoptInt(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, l.Index),
 		conn.Bind(port),
 	)
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	l.closers = append(l.closers, conn)
+	return conn, nil
 }
 
 // tap opens a packet socket: a host without an address can be reached no other

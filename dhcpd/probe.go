@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gwagent/gwagent/dhcpd/lease"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -24,20 +25,21 @@ type prober struct {
 }
 
 type probe struct {
-	done func(answer spec.MAC, sent bool)
+	ignore spec.MAC
+	done   func(answer spec.MAC, sent bool)
 }
 
 func newProber(ask func(gateway, target netip.Addr) error) *prober {
 	return &prober{ask: ask, pending: map[netip.Addr]*probe{}}
 }
 
-// start probes target, in place of any earlier probe of it.
-func (p *prober) start(gateway, target netip.Addr, patient bool, done func(answer spec.MAC, sent bool)) {
-	tries, interval := quickTries, quickInterval
-	if patient {
+// start probes an address, in place of any earlier probe of it.
+func (p *prober) start(gateway netip.Addr, wanted lease.Probe, done func(answer spec.MAC, sent bool)) {
+	target, tries, interval := wanted.Addr, quickTries, quickInterval
+	if wanted.Patient {
 		tries, interval = patientTries, patientInterval
 	}
-	this := &probe{done}
+	this := &probe{wanted.Ignore, done}
 	p.mu.Lock()
 	earlier := p.pending[target]
 	p.pending[target] = this
@@ -69,7 +71,7 @@ func (p *prober) heard(addr netip.Addr, mac spec.MAC) {
 	p.mu.Lock()
 	this := p.pending[addr]
 	p.mu.Unlock()
-	if this != nil && mac.IsHost() {
+	if this != nil && mac.IsHost() && mac != this.ignore {
 		p.finish(addr, this, mac, true)
 	}
 }

@@ -61,6 +61,11 @@ func (s *Server) Serve(links map[spec.Name]Link) map[spec.Name]error {
 		})
 		l.serve(s)
 	}
+	for scope, l := range s.links {
+		if err := l.holdPort6(); err != nil {
+			failures[scope.Network] = err
+		}
+	}
 
 	s.update(func(now lease.Instant) {
 		for scope, l := range s.links {

@@ -95,6 +95,7 @@ func newServer(log *slog.Logger, events Events, clock lease.Clock, store *lease.
 // Close stops serving. Hosts keep their leases and their routes.
 func (s *Server) Close() error {
 	closeAll(slices.Collect(maps.Values(s.links)))
+	s.update(func(lease.Instant) { s.book.Flush() })
 	close(s.stop)
 	s.running.Wait()
 	return s.writer.store.Close()
@@ -216,7 +217,7 @@ func (s *Server) startProbe(now lease.Instant, p lease.Probe) {
 		return
 	}
 	s.outbox = append(s.outbox, func() {
-		l.prober.start(n.Addressing(p.Family).Gateway, p.Addr, p.Patient, func(answer spec.MAC, sent bool) {
+		l.prober.start(n.Addressing(p.Family).Gateway, p, func(answer spec.MAC, sent bool) {
 			s.update(func(now lease.Instant) { s.book.Probed(now, p, answer, sent && l.Carrier) })
 		})
 	})

@@ -33,15 +33,17 @@ func (gw *gateway) openFlows(count int, port uint16) {
 	defer tap.Close()
 
 	sent, total := 0, gw.flowCount()+count
-	eventually(gw.t, fmt.Sprint("there are ", total, " flows"), func() bool {
-		missing := total - gw.flowCount()
+	// A busy machine loses some, so go round until all are there.
+	for missing := count; missing > 0; missing = total - gw.flowCount() {
+		if sent > 10*count {
+			gw.t.Fatalf("%d flows are still missing after %d packets", missing, sent)
+		}
 		for range missing {
 			from := netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, byte(100 + sent%100)}), uint16(1024+sent/100))
 			check(gw.t, tap.Write(wan0.Attrs().HardwareAddr, lab.Packet{Protocol: udp, From: from, To: netip.AddrPortFrom(lab.Public, port)}))
 			sent++
 		}
-		return missing <= 0
-	})
+	}
 }
 
 func (gw *gateway) flowCount() int {

@@ -231,6 +231,10 @@ func (c *compiler) flows() {
 	for _, n := range c.present() {
 		rules = append(rules, rule(n.toItself(), accept))
 	}
+	if c.Uplink == 0 {
+		// Any unnamed link may be the uplink, which no internal rule must open.
+		rules = append(rules, rule(iif.notIn(networks), drop(InternalDefault)), rule(oif.notIn(networks), drop(InternalDefault)))
+	}
 	c.chain("flows", Hook{}, append(rules, goTo("internal_rules"))...)
 	c.firewallChain("internal_rules", internal, accept)
 

@@ -11,6 +11,8 @@ import (
 type Packet struct {
 	spec.Packet
 	In Link
+	// LeftFrom is the public address of a flow that is live already, which may be draining.
+	LeftFrom netip.Addr
 }
 
 // opensFlow is false for an ICMP reply or error that answers nothing: conntrack finds it invalid.
@@ -161,6 +163,8 @@ func (j *judgement) transit() {
 		j.egress()
 	case out == in:
 		j.Outcome = Allow
+	case j.Uplink == 0 && (j.From == nil || j.networkOn(out) == nil):
+		j.Cause = InternalDefault
 	default:
 		j.firewall(internal)
 	}
@@ -175,6 +179,8 @@ func (j *judgement) egress() {
 		j.StaticNAT, leaveFrom = static, static.PublicIP
 	} else if len(j.From.Pool) > 0 && j.From.NAT.Sources.Contains(source) {
 		leaveFrom = stickyAddress(j.From.Pool, source)
+	} else if j.From.Masquerade && j.From.NAT.Sources.Contains(source) && slices.Contains(j.From.Draining, j.packet.LeftFrom) {
+		leaveFrom = j.packet.LeftFrom
 	}
 	class := toUplink
 	if spec.LinkLocal.Contains(destination) {

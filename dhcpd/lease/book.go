@@ -213,6 +213,13 @@ func (b *Book) bind(now Instant, r Record) {
 			event.Took, l.move.began = old.move.age(now), old.move.began
 		}
 		b.end(now, old)
+		if r.Family == spec.IPv6 {
+			// A DHCPv4 client drops one address before it asks for the next. This one
+			// does so on our reply, which may be lost, so only a probe can tell.
+			h := b.holds[old.Addr]
+			h.lingers, h.heard = true, now
+			b.noteContest(old.Addr)
+		}
 	}
 	b.dropClaim(r.Host, r.Addr)
 	b.setHold(r.Addr, &hold{kind: leased, host: r.Host, heard: now})

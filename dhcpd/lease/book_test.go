@@ -27,7 +27,7 @@ func (w *world) boot(host Host, client Client) Answer {
 	if offer.Verdict != Grant {
 		return offer
 	}
-	return w.ask((*Book).Select, Ask{host, client, offer.Addr})
+	return w.ask((*Book).Select, Ask{Host: host, Client: client, Addr: offer.Addr})
 }
 
 func (w *world) reserve(host Host, addr netip.Addr) {
@@ -51,10 +51,10 @@ func TestTimersAreShortWhileAHostSettlesOrHasToMove(t *testing.T) {
 
 	for range 21 {
 		w.pass(30 * time.Second)
-		w.ask((*Book).Renew, Ask{b, udhcpc, v4(101)})
+		w.ask((*Book).Renew, Ask{Host: b, Client: udhcpc, Addr: v4(101)})
 	}
 	want(t, "a settled lease", w.ask((*Book).Renew, Ask{Host: a, Addr: v4(100)}).Timers, hour)
-	want(t, "udhcpc's settled lease", w.ask((*Book).Renew, Ask{b, udhcpc, v4(101)}).Timers, hour)
+	want(t, "udhcpc's settled lease", w.ask((*Book).Renew, Ask{Host: b, Client: udhcpc, Addr: v4(101)}).Timers, hour)
 
 	w.onLink = func(netip.Addr) spec.MAC { return b.MAC }
 	w.reserve(a, v4(101))
@@ -63,7 +63,7 @@ func TestTimersAreShortWhileAHostSettlesOrHasToMove(t *testing.T) {
 
 func TestARoutineRenewalWritesNothing(t *testing.T) {
 	w := newWorld(spec.IPv4)
-	ask := Ask{w.host(1), Client{Hostname: "web"}, w.boot(w.host(1), Client{Hostname: "web"}).Addr}
+	ask := Ask{Host: w.host(1), Client: Client{Hostname: "web"}, Addr: w.boot(w.host(1), Client{Hostname: "web"}).Addr}
 	for range 10 {
 		w.pass(50 * time.Minute)
 		ask.XID++

@@ -33,6 +33,8 @@ type Ask struct {
 	Host
 	Client
 	Addr netip.Addr
+	// InUse is set if the host has Addr on its interface.
+	InUse bool
 }
 
 func (b *Book) serving(host Host) *scope {
@@ -50,7 +52,7 @@ func (b *Book) Offer(now Instant, ask Ask) Answer {
 	}
 	l := b.leases[ask.Host]
 	if l != nil {
-		l.phase, b.holds[l.Addr].heard = discovering, now
+		l.phase = discovering
 	}
 	addr, ready := b.place(now, s, ask.Host, ask.Addr)
 	switch {
@@ -60,7 +62,7 @@ func (b *Book) Offer(now Instant, ask Ask) Answer {
 		return Answer{}
 	}
 
-	b.holds[addr].promised = now.Add(offerTime)
+	b.holds[addr].promised, b.holds[addr].heard = now.Add(offerTime), now
 	record := Record{Host: ask.Host, Client: ask.Client, Addr: addr, Since: now, Term: s.Timers.Lease}
 	if l != nil && l.Addr == addr {
 		record.Since, l.Expires = l.Since, max(l.Expires, now.Add(offerTime))
@@ -105,7 +107,13 @@ func (b *Book) reconsider(now Instant, s *scope, ask Ask, next phase) Answer {
 		l.XID, h.heard, h.promised = ask.XID, now, 0
 	}
 
-	addr, ready := b.place(now, s, ask.Host, ask.Addr)
+	var addr netip.Addr
+	var ready bool
+	if l == nil && ask.InUse && s.Withheld[ask.Addr] && s.settled(ask.MAC, ask.Addr) && b.free(ask.Addr, ask.Host) {
+		addr, ready = ask.Addr, b.claim(now, s, ask.Host, ask.Addr) // it is the machine that the spec names
+	} else {
+		addr, ready = b.place(now, s, ask.Host, ask.Addr)
+	}
 	switch {
 	case !ready:
 		return Answer{Verdict: Wait}

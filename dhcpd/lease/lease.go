@@ -98,6 +98,7 @@ type hold struct {
 	heard    Instant // when its host last showed a sign of life
 	probing  bool
 	storing  bool
+	lingers  bool // a vacancy whose last host may not have heard that it has to leave
 	fenced   bool // a claim that leaves a vacancy, because its reservation has gone
 	departed bool // a vacancy that a host has left
 }
@@ -113,12 +114,13 @@ const (
 )
 
 const (
-	offerTime    = 30 * time.Second
-	restTime     = 5 * time.Minute // of a declined or occupied address
-	vacancyWait  = 2 * time.Second // after which a client is not kept waiting for one
-	probeEvery   = 2 * time.Second // between probes of a machine on somebody else's reservation
-	hurriedRenew = 5 * time.Second
-	hurriedLease = time.Minute // udhcpc renews no sooner than 30 s, however short the lease
+	offerTime        = 30 * time.Second
+	restTime         = 5 * time.Minute // of a declined or occupied address
+	vacancyWait      = 2 * time.Second // after which a client is not kept waiting for one
+	probeEvery       = 2 * time.Second // between probes of a machine on somebody else's reservation
+	lingerProbeEvery = 500 * time.Millisecond
+	hurriedRenew     = 5 * time.Second
+	hurriedLease     = time.Minute // udhcpc renews no sooner than 30 s, however short the lease
 
 	// Bounds on what clients can make the book remember.
 	maxHolds    = 1 << 17 // in a scope
@@ -145,6 +147,8 @@ type Probe struct {
 	Addr netip.Addr
 	// Patient is set when silence would cost a machine its address.
 	Patient bool
+	// Ignore is a machine whose answer says nothing of the holder.
+	Ignore spec.MAC
 
 	hold    *hold
 	started Instant

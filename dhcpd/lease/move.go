@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"time"
@@ -58,6 +59,11 @@ func (b *Book) Tick(now Instant) {
 		quiet := !h.probing && now >= h.promised && now >= h.heard.Add(probeEvery)
 		if quiet && s.Enabled && (h.kind == leased || h.kind == occupied) {
 			b.probe(now, s, addr, h)
+		}
+	}
+	for addr, h := range b.vacancies {
+		if h.lingers && !h.probing && now >= h.heard.Add(lingerProbeEvery) {
+			b.probe(now, cmp.Or(b.scopes[h.host.Scope], &scope{}), addr, h)
 		}
 	}
 	for _, l := range b.moving {

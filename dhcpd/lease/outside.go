@@ -58,7 +58,11 @@ func (b *Book) Stored(now Instant, writes []Write, ok bool) {
 
 func (b *Book) probe(now Instant, s *scope, addr netip.Addr, h *hold) {
 	h.probing = true
-	b.work.Probes = append(b.work.Probes, Probe{Scope: s.Scope, Addr: addr, Patient: h.kind != claimed, hold: h, started: now})
+	p := Probe{Scope: s.Scope, Addr: addr, Patient: h.kind == leased || h.kind == occupied, hold: h, started: now}
+	if p.Patient {
+		p.Ignore = s.owners[addr] // it may have its address by hand already
+	}
+	b.work.Probes = append(b.work.Probes, p)
 }
 
 // Probed takes the outcome of a probe: the machine that answered, if any did.
@@ -82,6 +86,11 @@ func (b *Book) Probed(now Instant, p Probe, answer spec.MAC, sent bool) {
 			b.tell(Occupied, answerer, p.Addr)
 		}
 		b.work.Wake = append(b.work.Wake, h.host)
+	case h.kind == vacant:
+		if h.heard, h.lingers = now, answer == h.host.MAC; !h.lingers {
+			b.noteContest(p.Addr)
+			b.work.Rerouted = true
+		}
 	case !sent || !answer.IsZero() || h.heard >= p.started:
 		h.heard, h.until = now, now.Add(restTime)
 	case !b.contested[p.Addr]:
@@ -90,6 +99,29 @@ func (b *Book) Probed(now Instant, p Probe, answer spec.MAC, sent bool) {
 		b.tell(Reclaimed, h.host, p.Addr)
 	default:
 		b.setHold(p.Addr, &hold{kind: vacant, host: h.host, until: now.Add(vacancyWait), departed: true})
+	}
+}
+
+// Overheard takes note of a machine that uses addr. If that is reserved for
+// another, as when a host returns whose lease was reclaimed, its forwards must stop.
+func (b *Book) Overheard(now Instant, user Host, addr netip.Addr) {
+	s := b.serving(user)
+	if s == nil || !s.Probe || b.holds[addr] != nil {
+		return
+	}
+	if owner, reserved := s.owners[addr]; reserved && owner != user.MAC {
+		b.setHold(addr, &hold{kind: occupied, host: user, heard: now, until: now.Add(restTime)})
+		b.tell(Occupied, user, addr)
+	}
+}
+
+// Flush writes what renewals keep only in memory, where a restart would miss it:
+// a FORCERENEW is ignored unless it has the client's latest xid.
+func (b *Book) Flush() {
+	for _, l := range b.leases {
+		if l.Nonce != [16]byte{} && l.Renewed != 0 {
+			b.write(b.holds[l.Addr], l.Record)
+		}
 	}
 }
 
@@ -105,7 +137,9 @@ type Vacancy struct {
 func (b *Book) Vacancies() []Vacancy {
 	found := make([]Vacancy, 0, len(b.vacancies))
 	for addr, h := range b.vacancies {
-		found = append(found, Vacancy{addr, h.departed, h})
+		if !h.lingers {
+			found = append(found, Vacancy{addr, h.departed, h})
+		}
 	}
 	return found
 }

@@ -78,5 +78,5 @@ func (s *scope) settled(mac spec.MAC, addr netip.Addr) bool {
 // contested reports whether h keeps a reservation from its owner.
 func (s *scope) contested(addr netip.Addr, h *hold) bool {
 	owner, reserved := s.owners[addr]
-	return reserved && h != nil && h.kind != vacant && (h.kind == declined || h.host != Host{s.Scope, owner})
+	return reserved && h != nil && (h.kind != vacant || h.lingers) && (h.kind == declined || h.host != Host{s.Scope, owner})
 }

@@ -61,7 +61,7 @@ func (s *simulation) speak(t *rapid.T, m *machine, hears bool) {
 	discovering, asked := !m.addr.IsValid() && !m.offered.IsValid(), s.now
 
 	m.waiting = func() {
-		answer := message(s.book, s.now, Ask{m.Host, m.client, addr})
+		answer := message(s.book, s.now, Ask{Host: m.Host, Client: m.client, Addr: addr})
 		if answer.Verdict == Wait {
 			return
 		}

@@ -103,6 +103,11 @@ func (b *Book) takeName(l *Lease) {
 }
 
 func (b *Book) dropName(l *Lease) {
+	for _, family := range []spec.Family{spec.IPv4, spec.IPv6} {
+		if other := b.leases[Host{Scope{l.Network, family}, l.MAC}]; other != nil && other != l && other.Hostname == l.Hostname {
+			return
+		}
+	}
 	if mac, _ := b.Named(l.Network, l.Hostname); mac == l.MAC {
 		delete(b.names, name{l.Network, l.Hostname})
 	}

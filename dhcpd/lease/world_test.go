@@ -103,7 +103,11 @@ func (w *world) answerProbes() {
 	probes := w.probes
 	w.probes = nil
 	for _, p := range probes {
-		w.book.Probed(w.now, p, w.onLink(p.Addr), true)
+		answer := w.onLink(p.Addr)
+		if answer == p.Ignore {
+			answer = spec.MAC{}
+		}
+		w.book.Probed(w.now, p, answer, true)
 	}
 }
 

@@ -183,10 +183,24 @@ func (s *store) save(next state) error {
 		b.err = s.file.Write(b.records...)
 	}
 	if b.err != nil {
+		s.distrust(runs)
 		return fmt.Errorf("store the spec: %w", b.err)
 	}
 	s.gateway, s.runs = next.gateway, runs
 	return nil
+}
+
+// distrust makes the next save write or delete every record, since a write
+// that failed in its last sync may have reached the disk all the same.
+func (s *store) distrust(attempted []run) {
+	var count uint32
+	for _, r := range slices.Concat(s.runs, attempted) {
+		count = max(count, r.number+1)
+	}
+	s.gateway, s.runs = nil, nil
+	for number := range count {
+		s.runs = append(s.runs, run{number, []*pb.Forward{{}}}) // equal to no other
+	}
 }
 
 // putRuns keeps the runs at either end that are unchanged, rewrites those between, and returns all.

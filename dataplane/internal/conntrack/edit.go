@@ -24,19 +24,20 @@ func (t *Table) SetMark(f *Flow, mark, mask uint32) {
 // Delete forgets the flow, so that its next packet is judged and translated afresh.
 func (t *Table) Delete(f *Flow) { t.edit(f, msgDelete, 0, f.key().With(attrID, f.attrs.Get(attrID))) }
 
-// Retarget replaces a UDP flow with one that has the given translations; snat may be unset.
+// Retarget replaces a UDP flow with one that its sender opened as inbound, and that has
+// the given translations; snat may be unset.
 // Both steps go in one system call, which leaves a packet microseconds to come between.
-func (t *Table) Retarget(f *Flow, dnat netip.AddrPort, snat netip.Addr) {
+func (t *Table) Retarget(f *Flow, inbound Tuple, dnat netip.AddrPort, snat netip.Addr) {
 	port := binary.BigEndian.AppendUint16(nil, dnat.Port())
-	entry := f.key().
-		WithNested(attrReply, encodeTuple(f.Protocol, Tuple{f.Original.Destination, f.Original.Source})).
+	entry := f.keyOf(encodeTuple(f.Protocol, inbound)).
+		WithNested(attrReply, encodeTuple(f.Protocol, Tuple{inbound.Destination, inbound.Source})).
 		With(attrTimeout, f.attrs.Get(attrTimeout)).
 		WithNested(attrNATDestination,
 			encodeNAT(dnat.Addr()).WithNested(natProto, nfnl.Attrs{}.With(natPortMin, port).With(natPortMax, port)))
 	if snat.IsValid() {
 		entry = entry.WithNested(attrNATSource, encodeNAT(snat))
 	} else {
-		t.deleteOpenedBy(f, Tuple{dnat, f.Original.Source})
+		t.deleteOpenedBy(f, Tuple{dnat, inbound.Source})
 	}
 	t.Delete(f)
 	t.edit(f, msgNew, netlink.Create|netlink.Excl, entry)
@@ -76,8 +77,10 @@ func (t *Table) note(err error) {
 	}
 }
 
-func (f *Flow) key() nfnl.Attrs {
-	key := nfnl.Attrs{}.WithNested(attrOriginal, f.attrs.Get(attrOriginal))
+func (f *Flow) key() nfnl.Attrs { return f.keyOf(f.attrs.Get(attrOriginal)) }
+
+func (f *Flow) keyOf(original nfnl.Attrs) nfnl.Attrs {
+	key := nfnl.Attrs{}.WithNested(attrOriginal, original)
 	if zone := f.attrs.Get(attrZone); zone != nil {
 		key = key.With(attrZone, zone)
 	}

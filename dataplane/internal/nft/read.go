@@ -185,17 +185,28 @@ var (
 	}
 )
 
-func (r *Reader) foreignDropPolicies() (found []DropPolicy, err error) {
+// Foreign is what other tables do that bears on ours.
+type Foreign struct {
+	DropPolicies []DropPolicy
+	DNAT         bool // one of them has a chain that can translate destinations
+}
+
+func (r *Reader) foreign() (found Foreign, err error) {
 	request := nfnl.Request{Subsystem: unix.NFNL_SUBSYS_NFTABLES, Type: unix.NFT_MSG_GETCHAIN, Flags: netlink.Dump}
 	err = r.conn.Do(request, func(family uint8, a nfnl.Attrs) {
 		table, c := a.Get(attrTable).Text(), decodeChain(a)
 		ours := family == unix.NFPROTO_INET && table == ruleset.TableName
-		if name, isIP := ipFamilies[family]; isIP && c.drops && !ours {
-			found = append(found, DropPolicy{name, table, a.Get(unix.NFTA_CHAIN_NAME).Text(), hookNames[c.hook.Point]})
+		name, isIP := ipFamilies[family]
+		if !isIP || ours {
+			return
+		}
+		found.DNAT = found.DNAT || c.hook.Type == nftables.ChainTypeNAT && c.hook.Point == unix.NF_INET_PRE_ROUTING
+		if c.drops {
+			found.DropPolicies = append(found.DropPolicies, DropPolicy{name, table, a.Get(unix.NFTA_CHAIN_NAME).Text(), hookNames[c.hook.Point]})
 		}
 	})
 	if err != nil {
-		return nil, fmt.Errorf("list the chains of other tables: %w", err)
+		return Foreign{}, fmt.Errorf("list the chains of other tables: %w", err)
 	}
 	return found, nil
 }

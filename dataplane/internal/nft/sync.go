@@ -33,7 +33,7 @@ type Table struct {
 	layout  *layout
 	readAt  uint64
 
-	foreign []DropPolicy
+	foreign Foreign
 }
 
 // Result is what a Sync did.
@@ -49,8 +49,8 @@ func (t *Table) Touched() bool {
 	return err != nil || generation != t.readAt
 }
 
-// ForeignDropPolicies returns the chains that can drop what our table accepts, as of the last Sync.
-func (t *Table) ForeignDropPolicies() []DropPolicy { return t.foreign }
+// Foreign describes the other tables, as of the last Sync.
+func (t *Table) Foreign() Foreign { return t.foreign }
 
 // Sync makes the table match the policy.
 func (t *Table) Sync(policy *ruleset.Policy) (result Result, err error) {
@@ -127,7 +127,7 @@ func (t *Table) diffKnown(policy *ruleset.Policy) (*difference, *ruleset.Table, 
 
 // diffRead compares the policy with all that the kernel holds.
 func (t *Table) diffRead(policy *ruleset.Policy) (d *difference, want *ruleset.Table, drift string, err error) {
-	if t.foreign, err = t.reader.foreignDropPolicies(); err != nil {
+	if t.foreign, err = t.reader.foreign(); err != nil {
 		return nil, nil, "", err
 	}
 	if t.layout, err = t.reader.layout(); err != nil {
