@@ -1,0 +1,79 @@
+# Part of the first boot: what this kernel makes of the whole ruleset.
+
+check 'a spec with every kind of resource converges' <<'END'
+	gwagent apply -f /vmtest/full.yaml --wait
+	dhcp web -4
+	eventually holds web "$(status '.reservations[] | select(.name == "web") | .effective_ip')/24"
+	status '.converged and .warnings == []'
+END
+
+check 'the address pool, static NAT and firewall rules treat packets as the spec says' <<'END'
+	prints 'outside sees 203.0.113.11' call db $stranger:80
+	eventually prints 'outside sees 203.0.113.13' call web $stranger:80
+	prints "web sees $stranger" call outside 203.0.113.13:443
+	fails call outside "203.0.113.10:2023,bind=$stranger"
+	db_is_reachable
+	serve outside TCP4-LISTEN:25
+	prints 'Connection refused' call db $stranger:25
+END
+
+check 'over IPv6, a host takes its reservation, goes out masqueraded and is reached by a forward' <<'END'
+	edit '.firewall = {} | .forwards += [{name: "v6", public_ip: "2001:db8::10", public_port: "2026", reservation: "db"}]'
+	dhcp db -6
+	eventually holds db fd77::20/
+	serve outside TCP6-LISTEN:86
+	eventually prints 'sees [2001:0db8:0000:0000:0000:0000:0000:0010]' call db '[2001:db8::1]:86'
+	serve db TCP6-LISTEN:2026
+	eventually prints 'db sees [2001:0db8:0000:0000:0000:0000:0000:0001]' call outside '[2001:db8::10]:2026'
+END
+
+check 'a forward admits only its sources' <<'END'
+	edit '.forwards += [{name: "private", protocol: "tcp", public_port: "2024", reservation: "db", private_port: "22",
+		sources: ["198.51.100.0/29", "192.0.2.0/24", "198.18.0.1"]}]'
+	fails call outside "203.0.113.10:2024,bind=$stranger"
+	prints "db sees $office" call outside "203.0.113.10:2024,bind=$office"
+END
+
+check 'a rule with hundreds of addresses and ports matches just those' <<'END'
+	serve outside TCP4-LISTEN:1600
+	serve outside TCP4-LISTEN:1601
+	edit '.firewall_rules += [{name: "long", direction: "egress", action: "reject", protocol: "both",
+		sources: [range(20; 60; 2) | "10.77.0.\(.)"],
+		destinations: ([range(200) | "198.18.\(.).0/25", "2001:db8:\(. + 1)::/64"] + ["203.0.113.1"]),
+		ports: [range(1000; 2000; 2) | tostring]}]'
+	prints 'Connection refused' call db $stranger:1600
+	prints 'outside sees' call db $stranger:1601
+	prints 'outside sees' call db $office:1600
+END
+
+check 'the counters of forwards, rules and drops count' <<'END'
+	eventually status '.forwards[] | select(.name == "private") | .connections == "1"'
+	status '.firewall_rules[] | select(.name == "long") | .hits == "1"'
+	status '.drops[] | select(.cause == "SOURCE_NOT_LISTED") | .packets != "0"'
+	status '.conntrack.flows != "0"'
+END
+
+check 'a live UDP flow follows its forward to another host' <<'END'
+	edit '.forwards += [{name: "media", protocol: "udp", public_port: "7000", reservation: "db"}]'
+	on db socat -u UDP4-RECV:7000 - >db.udp &
+	on web socat -u UDP4-RECV:7000 - >web.udp &
+	stream $office &
+	grows db.udp $office
+	edit '(.forwards[] | select(.name == "media")).reservation = "web"'
+	grows web.udp $office
+END
+
+check 'a new rule cuts a live flow, and spares its neighbour' <<'END'
+	stream $stranger &
+	grows web.udp $stranger
+	edit '.firewall_rules += [{name: "cut", direction: "ingress", action: "drop", sources: ["203.0.113.1"], protocol: "udp"}]'
+	grows web.udp $office # what was on its way has now arrived
+	arrived=$(count web.udp $stranger)
+	grows web.udp $office
+	[ "$(count web.udp $stranger)" = "$arrived" ]
+	eventually status '.drops[] | select(.cause == "FLOW_CUT") | .packets != "0"'
+END
+
+check 'the whole ruleset reads back as written: no repairs, and passes stop' <<'END'
+	reads_back
+END
