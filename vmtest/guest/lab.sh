@@ -73,11 +73,17 @@ dhcp() { on "$1" dhclient "$2" -nw -lf "/run/$1$2.leases" -pf "/run/$1$2.pid" et
 
 holds() { prints " $2" ip -n "$1" -brief address show eth0; }
 
-# stream SOURCE sends one UDP flow to the public port 7000. Each datagram is its source address.
+# stream SOURCE sends one UDP flow to the public port 7000, until end_streams. Each datagram is its source address.
 stream() {
 	set +x
-	for _ in $(seq 3000); do echo "$1"; sleep 0.5; done | on outside socat -u - "UDP-SENDTO:203.0.113.10:7000,bind=$1"
+	for _ in $(seq 3000); do
+		[ ! -e streams-ended ] || break
+		echo "$1"
+		sleep 0.5
+	done | on outside socat -u - "UDP-SENDTO:203.0.113.10:7000,bind=$1"
 }
+
+end_streams() { : >streams-ended; }
 
 # lease_to_crowd takes one lease after another, each for a new MAC, and reports every ACK to vmtest/run.
 lease_to_crowd() {

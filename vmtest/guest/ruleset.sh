@@ -72,6 +72,7 @@ check 'a new rule cuts a live flow, and spares its neighbour' <<'END'
 	grows web.udp $office
 	[ "$(count web.udp $stranger)" = "$arrived" ]
 	eventually status '.drops[] | select(.cause == "FLOW_CUT") | .packets != "0"'
+	end_streams
 END
 
 check 'the whole ruleset reads back as written: no repairs, and passes stop' <<'END'

@@ -57,7 +57,7 @@ check 'an upgrade restarts the agent, keeps the flags and drops no traffic' <<'E
 	status '.agent_version == "0.0.0~old"'
 	ip netns exec db ping -n -i 0.1 -w 600 $stranger >pings &
 	ping=$!
-	for _ in $(seq 1000); do db_is_reachable && echo reached || echo missed; done >calls 2>/dev/null &
+	for _ in $(seq 1000); do db_is_reachable && echo reached || echo missed; sleep 1; done >calls 2>/dev/null &
 	calls=$!
 	grows pings icmp_seq
 	grows calls reached
