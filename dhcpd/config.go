@@ -2,6 +2,7 @@ package dhcpd
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/gwagent/gwagent/dhcpd/lease"
 	"github.com/gwagent/gwagent/internal/spec"
@@ -23,15 +24,17 @@ type network struct {
 	byAddr map[netip.Addr]*spec.Reservation
 }
 
-// next returns the config of a new gateway, and whether its plans may differ.
-func (c *config) next(g *spec.Gateway, pins Pins) (_ *config, replan bool) {
-	if !g.SameButForForwards(c.gateway) {
-		return newConfig(g, pins), true
-	}
+// withForwardsOf returns the config of a gateway that differs only in its
+// forwards, and the addresses that may have come to be withheld, or ceased to be.
+func (c *config) withForwardsOf(g *spec.Gateway) (_ *config, touched []netip.Addr) {
 	s := spec.SpliceOf(c.gateway.Forwards, g.Forwards)
-	added := c.withheld.count(g.Forwards[s.Start:s.NextEnd], +1)
-	removed := c.withheld.count(c.gateway.Forwards[s.Start:s.OldEnd], -1)
-	return &config{g, pins, c.networks, c.withheld}, added || removed
+	come, gone := g.Forwards[s.Start:s.NextEnd], c.gateway.Forwards[s.Start:s.OldEnd]
+	c.withheld.count(come, +1)
+	c.withheld.count(gone, -1)
+	for _, f := range slices.Concat(come, gone) {
+		touched = append(touched, f.Target.IP)
+	}
+	return &config{g, c.pins, c.networks, c.withheld}, touched
 }
 
 func newConfig(g *spec.Gateway, pins Pins) *config {
@@ -117,17 +120,10 @@ func withheldBy(g *spec.Gateway) withheld {
 	return w
 }
 
-// count reports whether an address came or went.
-func (w withheld) count(forwards []*spec.Forward, n int) (changed bool) {
+func (w withheld) count(forwards []*spec.Forward, n int) {
 	for _, f := range forwards {
-		if f.Target.Reservation != nil {
-			continue
-		}
-		before := w[f.Target.IP]
-		if w[f.Target.IP] = before + n; before+n == 0 {
+		if w[f.Target.IP] += n; w[f.Target.IP] == 0 || f.Target.Reservation != nil {
 			delete(w, f.Target.IP)
 		}
-		changed = changed || before == 0 || before+n == 0
 	}
-	return changed
 }

@@ -104,11 +104,17 @@ func (s *Server) Close() error {
 // Configure puts a gateway's networks and reservations in force. Only one
 // goroutine may call it, or Pin, at a time.
 func (s *Server) Configure(g *spec.Gateway, pins Pins) {
-	c, replan := s.config.next(g, pins)
-	if !replan {
-		s.update(func(lease.Instant) { s.config = c })
+	if g.SameButForForwards(s.config.gateway) {
+		c, touched := s.config.withForwardsOf(g)
+		s.update(func(now lease.Instant) {
+			s.config = c
+			for _, addr := range touched {
+				s.book.Withhold(now, addr, c.withheld[addr] > 0)
+			}
+		})
 		return
 	}
+	c := newConfig(g, pins)
 	plans := c.plans()
 	s.update(func(now lease.Instant) {
 		s.config = c
@@ -181,6 +187,8 @@ func (s *Server) dispatch(now lease.Instant, work lease.Work) bool {
 	}
 	if work.Rerouted {
 		s.version.Add(1)
+	}
+	if work.Rerouted || work.Vacated {
 		s.events.Rerouted()
 	}
 	if work.Changed {

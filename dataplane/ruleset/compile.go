@@ -101,8 +101,10 @@ func (c *compiler) chain(name string, hook Hook, rules ...Rule) {
 	c.table.Chains = append(c.table.Chains, Chain{name, hook, rules})
 }
 
-func (c *compiler) set(definition nftables.Set) Elements {
-	s := &Set{Set: definition, Elements: Elements{}}
+func (c *compiler) set(definition nftables.Set) Elements { return c.roomySet(definition, 0) }
+
+func (c *compiler) roomySet(definition nftables.Set, room int) Elements {
+	s := &Set{Set: definition, Elements: make(Elements, room)}
 	c.table.Sets, c.defined[s.Name] = append(c.table.Sets, s), true
 	return s.Elements
 }

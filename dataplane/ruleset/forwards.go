@@ -42,15 +42,15 @@ func (f *family) sourceKey() fields  { return fields{f.daddr, dport, f.saddr} }
 
 func (c *compiler) forwardSets(f *family) {
 	ports := f.publicPort().kind()
-	forwarded := c.set(nftables.Set{Name: f.forwarded(), KeyType: ports, Size: maxPorts})
+	forwarded := c.roomySet(nftables.Set{Name: f.forwarded(), KeyType: ports, Size: maxPorts}, len(c.Forwards))
 	restricted := c.set(nftables.Set{Name: f.restricted(), KeyType: ports, Size: maxPorts})
 	held := c.set(nftables.Set{Name: f.held(), KeyType: ports, Size: maxPorts})
 	c.table.Sets = append(c.table.Sets, &Set{
 		Set: nftables.Set{Name: f.connections(), KeyType: ports, Size: 2 * maxPorts, Dynamic: true}, Follows: f.forwarded(),
 	})
-	targets := c.set(nftables.Set{
+	targets := c.roomySet(nftables.Set{
 		Name: f.targets(), KeyType: ports, Size: maxPorts, IsMap: true, DataType: fields{f.daddr, dport}.kind(),
-	})
+	}, len(c.Forwards))
 	sources := map[spec.Protocol]Elements{}
 	for _, p := range portProtocols {
 		sources[p] = c.set(nftables.Set{Name: f.sources(p), KeyType: f.sourceKey().kind(), Interval: true, Concatenation: true})

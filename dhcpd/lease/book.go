@@ -93,22 +93,46 @@ func (b *Book) Configure(now Instant, plans []Plan) {
 // guardFreed makes vacancies of the addresses that the old plan kept for
 // somebody and the new one does not: forwards still lead there.
 func (b *Book) guardFreed(now Instant, old *scope) {
-	guard := func(addr netip.Addr, mac spec.MAC) {
-		if h := b.holds[addr]; h == nil {
-			b.setHold(addr, &hold{kind: vacant, host: Host{old.Scope, mac}, until: now.Add(vacancyWait)})
-		} else if h.kind == claimed {
-			h.fenced = true
-		}
-	}
 	for addr, mac := range old.owners {
 		if s := b.scopeOf(addr); s != nil && s.owners[addr] != mac {
-			guard(addr, mac)
+			b.guard(now, Host{old.Scope, mac}, addr)
 		}
 	}
 	for addr := range old.Withheld {
 		if s := b.scopeOf(addr); s != nil && !s.Withheld[addr] {
-			guard(addr, spec.MAC{})
+			b.guard(now, Host{Scope: old.Scope}, addr)
 		}
+	}
+}
+
+func (b *Book) guard(now Instant, last Host, addr netip.Addr) {
+	if h := b.holds[addr]; h == nil {
+		b.setHold(addr, &hold{kind: vacant, host: last, until: now.Add(vacancyWait)})
+	} else if h.kind == claimed {
+		h.fenced = true
+	}
+}
+
+// Withhold changes one entry of a plan's Withheld, which costs far less than a new plan.
+func (b *Book) Withhold(now Instant, addr netip.Addr, withheld bool) {
+	s := b.scopeOf(addr)
+	if s == nil || s.Withheld[addr] == withheld {
+		return
+	}
+	count := func(n int) {
+		if s.dynamic(addr) {
+			if s.size += n; b.holds[addr] != nil {
+				s.used += n
+			}
+		}
+	}
+	count(-1)
+	if s.Withheld[addr] = true; !withheld {
+		delete(s.Withheld, addr)
+	}
+	count(+1)
+	if b.work.Changed = true; !withheld {
+		b.guard(now, Host{Scope: s.Scope}, addr)
 	}
 }
 
@@ -175,7 +199,7 @@ func (b *Book) setHold(addr netip.Addr, h *hold) {
 	case occupied:
 		b.resting[addr] = h
 	case vacant:
-		b.vacancies[addr], b.work.Rerouted = h, true
+		b.vacancies[addr], b.work.Vacated = h, true
 	}
 	if h.kind != leased && h.kind != vacant {
 		b.nextLapse = min(b.nextLapse, h.until)
@@ -237,6 +261,9 @@ func (b *Book) bind(now Instant, r Record) {
 func (b *Book) end(now Instant, l *Lease) {
 	b.unlist(l)
 	b.setHold(l.Addr, &hold{kind: vacant, host: l.Host, until: now.Add(vacancyWait), departed: true})
+	if s := b.scopes[l.Scope]; s != nil && s.Reserved[l.MAC].IsValid() {
+		b.work.Rerouted = true
+	}
 	if len(b.former) >= maxFormer {
 		clear(b.former)
 	}

@@ -99,3 +99,22 @@ func TestFlushStoresTheXIDThatAForceRenewNeeds(t *testing.T) {
 	w.sync()
 	want(t, "the stored xid", w.disk[addr].XID, 2)
 }
+
+func TestWithholdingOneAddressIsLikeANewPlan(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	w.plan.Withheld = map[netip.Addr]bool{}
+	w.configure()
+	usage := func() [2]int { u := w.book.Usages()[w.plan.Scope]; return [2]int{u.Size, u.Used} }
+	w.boot(w.host(1), Client{})
+	for _, n := range []byte{20, 100, 101} {
+		w.book.Withhold(w.now, v4(n), true)
+	}
+	want(t, "the pool's size and use", usage(), [2]int{10, 0})
+	want(t, "the next address", w.boot(w.host(2), Client{}).Addr, v4(102))
+
+	w.book.Withhold(w.now, v4(100), false)
+	w.book.Withhold(w.now, v4(101), false)
+	want(t, "the addresses that wait for the dataplane", len(w.book.Vacancies()), 1)
+	w.settle()
+	want(t, "the pool's size and use afterwards", usage(), [2]int{12, 2})
+}

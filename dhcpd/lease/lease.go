@@ -137,7 +137,8 @@ type Work struct {
 	Wake   []Host // whose waiting messages can now be answered
 	Events []Event
 
-	Rerouted bool // Locate or Vacancies may answer differently
+	Rerouted bool // Locate may answer differently
+	Vacated  bool // Vacancies may
 	Changed  bool // something else that a status shows has changed
 }
 

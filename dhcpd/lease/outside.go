@@ -89,7 +89,7 @@ func (b *Book) Probed(now Instant, p Probe, answer spec.MAC, sent bool) {
 	case h.kind == vacant:
 		if h.heard, h.lingers = now, answer == h.host.MAC; !h.lingers {
 			b.noteContest(p.Addr)
-			b.work.Rerouted = true
+			b.work.Vacated = true
 		}
 	case !sent || !answer.IsZero() || h.heard >= p.started:
 		h.heard, h.until = now, now.Add(restTime)

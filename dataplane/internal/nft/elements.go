@@ -101,7 +101,7 @@ func (r *Reader) confirm(c elementChange) error {
 // someElements returns at least those of the keys that are in the set.
 func (r *Reader) someElements(set *ruleset.Set, keys []ruleset.Key) (ruleset.Elements, error) {
 	if set.Interval || len(keys) > maxLookups {
-		return r.elements(set.Name)
+		return r.elements(set.Name, len(set.Elements))
 	}
 	return r.lookUp(set.Name, keys)
 }
@@ -132,8 +132,8 @@ func (r *Reader) follow(d *difference, want *ruleset.Table) error {
 
 func inSet(name string) nfnl.Attrs { return inTable().WithText(unix.NFTA_SET_ELEM_LIST_SET, name) }
 
-func (r *Reader) elements(set string) (ruleset.Elements, error) {
-	found := ruleset.Elements{}
+func (r *Reader) elements(set string, expected int) (ruleset.Elements, error) {
+	found := make(ruleset.Elements, expected)
 	if err := r.get(unix.NFT_MSG_GETSETELEM, netlink.Dump, inSet(set), decodeInto(found)); unlessAbsent(err) != nil {
 		return nil, fmt.Errorf("read set %s: %w", set, err)
 	}

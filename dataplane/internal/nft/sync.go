@@ -3,11 +3,13 @@
 package nft
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/gwagent/gwagent/dataplane/ruleset"
@@ -136,7 +138,7 @@ func (t *Table) diffRead(policy *ruleset.Policy) (d *difference, want *ruleset.T
 	elements := contents{}
 	for name, shape := range t.layout.sets {
 		if shape.flags&unix.NFT_SET_EVAL == 0 {
-			if elements[name], err = t.reader.elements(name); err != nil {
+			if elements[name], err = t.reader.elements(name, 0); err != nil {
 				return nil, nil, "", err
 			}
 		}
@@ -169,12 +171,19 @@ func (t *Table) confirm(d *difference, want *ruleset.Table) (err error) {
 			return fmt.Errorf("not read back as written: %s", rest)
 		}
 	}
+	var large errgroup.Group
 	for _, change := range d.elements {
-		if err := t.reader.confirm(change); err != nil {
-			return err
+		if change.size() <= maxLookups {
+			err = cmp.Or(err, t.reader.confirm(change))
+			continue
 		}
+		large.Go(func() error { // dumps are slow, and run side by side
+			var r Reader
+			defer r.Close()
+			return r.confirm(change)
+		})
 	}
-	return nil
+	return cmp.Or(large.Wait(), err)
 }
 
 func (t *Table) commit(d *difference) (err error) {
