@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/insomniacslk/dhcp/dhcpv4"
+
 	"github.com/gwagent/gwagent/dhcpd/lease"
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -19,9 +21,10 @@ type config struct {
 
 type network struct {
 	*spec.Network
-	byMAC  map[spec.MAC]*spec.Reservation
-	byName map[spec.Name]*spec.Reservation // by key
-	byAddr map[netip.Addr]*spec.Reservation
+	settings4 dhcpv4.Options // encoded once
+	byMAC     map[spec.MAC]*spec.Reservation
+	byName    map[spec.Name]*spec.Reservation // by key
+	byAddr    map[netip.Addr]*spec.Reservation
 }
 
 // withForwardsOf returns the config of a gateway that differs only in its
@@ -41,10 +44,10 @@ func newConfig(g *spec.Gateway, pins Pins) *config {
 	c := &config{gateway: g, pins: pins, networks: map[spec.Name]*network{}, withheld: withheldBy(g)}
 	for _, n := range g.Networks {
 		c.networks[n.Name.Key()] = &network{
-			Network: n,
-			byMAC:   map[spec.MAC]*spec.Reservation{},
-			byName:  map[spec.Name]*spec.Reservation{},
-			byAddr:  map[netip.Addr]*spec.Reservation{},
+			Network: n, settings4: settings4(n),
+			byMAC:  map[spec.MAC]*spec.Reservation{},
+			byName: map[spec.Name]*spec.Reservation{},
+			byAddr: map[netip.Addr]*spec.Reservation{},
 		}
 	}
 	for _, r := range g.Reservations {

@@ -156,7 +156,7 @@ func (s *Server) answer4(now lease.Instant, r *request4) (reply func() []frame, 
 
 	switch answer.Verdict {
 	case lease.Grant:
-		return func() []frame { return r.grant(n.Network, kind, answer) }, true
+		return func() []frame { return r.grant(n, kind, answer) }, true
 	case lease.Refuse:
 		s.pause(r.host)
 		return func() []frame { return r.refuse(knownAs) }, true

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/mdlayher/ndp"
-	"github.com/mdlayher/packet"
 	"github.com/mdlayher/socket"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -20,12 +18,6 @@ import (
 	"github.com/gwagent/gwagent/dhcpd/lease"
 	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
-)
-
-const (
-	receiveBuffer = 2 << 20 // room for a thousand hosts that boot at once
-	maxFrame      = 2048
-	sendTimeout   = 100 * time.Millisecond
 )
 
 // Link is a network's interface.
@@ -181,65 +173,4 @@ func (l *link) holdPort(family int, port unix.Sockaddr) (*socket.Conn, error) {
 	}
 	l.closers = append(l.closers, conn)
 	return conn, nil
-}
-
-// tap opens a packet socket: a host without an address can be reached no other
-// way. The filter's instructions may jump to the very end, which refuses.
-func (l *link) tap(etherType int, filter []bpf.Instruction) (wire, error) {
-	rest := uint8(len(filter) + 1)
-	program := []bpf.Instruction{
-		// A socket on a VLAN's parent sees the VLAN's frames too.
-		bpf.LoadExtension{Num: bpf.ExtInterfaceIndex},
-		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(l.Index), SkipTrue: rest + 2},
-		bpf.LoadExtension{Num: bpf.ExtType},
-		bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: unix.PACKET_MULTICAST, SkipTrue: rest},
-	}
-	raw, err := bpf.Assemble(append(append(program, filter...), bpf.RetConstant{Val: maxFrame}, bpf.RetConstant{}))
-	if err != nil {
-		return wire{}, err
-	}
-	conn, err := packet.Listen(&net.Interface{Index: l.Index}, packet.Datagram, etherType, &packet.Config{Filter: raw})
-	if err != nil {
-		return wire{}, fmt.Errorf("open a packet socket: %w", err)
-	}
-	l.closers = append(l.closers, conn)
-	control, err := conn.SyscallConn()
-	if err != nil {
-		return wire{}, err
-	}
-	return wire{conn}, control.Control(func(fd uintptr) {
-		// The first is refused in a user namespace, and the second is capped.
-		if unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) != nil {
-			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
-		}
-	})
-}
-
-// wire carries the frames of one EtherType.
-type wire struct{ conn net.PacketConn }
-
-// read passes on each frame, in a buffer that is reused, until the socket closes.
-func (w wire) read(receive func(from spec.MAC, payload []byte)) {
-	buffer := make([]byte, maxFrame)
-	for {
-		n, addr, err := w.conn.ReadFrom(buffer)
-		if errors.Is(err, unix.ENETDOWN) {
-			continue // said once, and the socket works again when the link comes up
-		}
-		if err != nil {
-			return
-		}
-		if from, ok := addr.(*packet.Addr); ok && len(from.HardwareAddr) == len(spec.MAC{}) {
-			receive(spec.MAC(from.HardwareAddr), buffer[:n])
-		}
-	}
-}
-
-func (w wire) send(to spec.MAC, payload []byte) error {
-	// A stalled link must not hold up the replies of the others.
-	if err := w.conn.SetWriteDeadline(time.Now().Add(sendTimeout)); err != nil {
-		return err
-	}
-	_, err := w.conn.WriteTo(payload, &packet.Addr{HardwareAddr: to[:]})
-	return err
 }

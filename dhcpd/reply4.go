@@ -2,6 +2,7 @@ package dhcpd
 
 import (
 	"encoding/binary"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -19,11 +20,16 @@ import (
 // minMessageSize is the largest packet that every client must accept.
 const minMessageSize = 576
 
+// usualOptions is room for a reply's options, since growing their map is a tenth of its cost.
+const usualOptions = 14
+
 func newMessage4(server netip.Addr, kind dhcpv4.MessageType, mac spec.MAC, xid uint32) *dhcpv4.DHCPv4 {
 	m := &dhcpv4.DHCPv4{
 		OpCode: dhcpv4.OpcodeBootReply, HWType: iana.HWTypeEthernet, ClientHWAddr: mac[:],
-		Options: dhcpv4.OptionsFromList(dhcpv4.OptMessageType(kind), dhcpv4.OptServerIdentifier(server.AsSlice())),
+		Options: make(dhcpv4.Options, usualOptions),
 	}
+	m.UpdateOption(dhcpv4.OptMessageType(kind))
+	m.UpdateOption(dhcpv4.OptServerIdentifier(server.AsSlice()))
 	binary.BigEndian.PutUint32(m.TransactionID[:], xid)
 	return m
 }
@@ -41,7 +47,7 @@ func (r *request4) newReply(server netip.Addr, kind dhcpv4.MessageType) *dhcpv4.
 }
 
 // grant builds an OFFER or an ACK. The answer to an INFORM has no address.
-func (r *request4) grant(n *spec.Network, kind dhcpv4.MessageType, a lease.Answer) []frame {
+func (r *request4) grant(n *network, kind dhcpv4.MessageType, a lease.Answer) []frame {
 	m := r.newReply(n.Address, kind)
 	if a.Addr.IsValid() {
 		m.YourIPAddr = a.Addr.AsSlice()
@@ -67,7 +73,7 @@ func (r *request4) grant(n *spec.Network, kind dhcpv4.MessageType, a lease.Answe
 	case r.IsBroadcast():
 		to, mac = broadcast4, neighbour.Broadcast
 	}
-	payload := r.withSettings(m, settings4(n))
+	payload := r.withSettings(m, n.settings4)
 	if r.relay.IsValid() {
 		return []frame{r.toRelay(n.Address, payload)}
 	}
@@ -76,24 +82,20 @@ func (r *request4) grant(n *spec.Network, kind dhcpv4.MessageType, a lease.Answe
 
 // withSettings encodes m with all the settings or, if that is more than the
 // client takes, with those that it asked for.
-func (r *request4) withSettings(m *dhcpv4.DHCPv4, settings []dhcpv4.Option) []byte {
-	for _, option := range settings {
-		m.UpdateOption(option)
-	}
+func (r *request4) withSettings(m *dhcpv4.DHCPv4, settings dhcpv4.Options) []byte {
+	maps.Copy(m.Options, settings)
 	payload := m.ToBytes()
 	limit, _ := r.MaxMessageSize()
 	if ipv4HeaderLen+udpHeaderLen+len(payload) <= max(int(limit), minMessageSize) {
 		return payload
 	}
-	for _, option := range settings {
-		if !r.IsOptionRequested(option.Code) {
-			m.Options.Del(option.Code)
-		}
+	if asked := r.Options.Get(dhcpv4.OptionParameterRequestList); asked != nil {
+		maps.DeleteFunc(m.Options, func(code uint8, _ []byte) bool { return settings[code] != nil && !slices.Contains(asked, code) })
 	}
 	return m.ToBytes()
 }
 
-func settings4(n *spec.Network) []dhcpv4.Option {
+func settings4(n *spec.Network) dhcpv4.Options {
 	d := n.DHCP
 	options := []dhcpv4.Option{dhcpv4.OptSubnetMask(net.CIDRMask(n.Subnet.Bits(), 32))}
 	routes := d.Routes
@@ -118,7 +120,7 @@ func settings4(n *spec.Network) []dhcpv4.Option {
 	if d.MTU != 0 {
 		options = append(options, dhcpv4.Option{Code: dhcpv4.OptionInterfaceMTU, Value: dhcpv4.Uint16(d.MTU)})
 	}
-	return options
+	return dhcpv4.OptionsFromList(options...)
 }
 
 func dnsServers(n *spec.Network, family spec.Family) (servers []net.IP) {

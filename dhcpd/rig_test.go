@@ -2,7 +2,6 @@ package dhcpd
 
 import (
 	"log/slog"
-	"net"
 	"net/netip"
 	"testing"
 	"time"
@@ -32,24 +31,21 @@ type rig struct {
 
 // recorder stands in for a packet socket.
 type recorder struct {
-	net.PacketConn
 	packets [][]byte
 }
 
-func (*recorder) SetWriteDeadline(time.Time) error { return nil }
-
-func (r *recorder) WriteTo(p []byte, _ net.Addr) (int, error) {
+func (r *recorder) send(_ spec.MAC, p []byte) error {
 	r.packets = append(r.packets, p)
-	return len(p), nil
+	return nil
 }
 
 func newRig(g *spec.Gateway) *rig {
 	r := &rig{now: lease.Instant(time.Second)}
 	clock := lease.Clock{Now: func() lease.Instant { return r.now }, Wall: time.Now}
 	r.Server = newServer(slog.New(slog.DiscardHandler), Events{func() {}, func() {}, func(time.Duration) {}}, clock, &lease.Store{}, nil)
-	r.link = &link{scope: lease.Scope{Network: "app", Family: spec.IPv4}, dhcp: wire{&r.out}}
+	r.link = &link{scope: lease.Scope{Network: "app", Family: spec.IPv4}, dhcp: wire{send: r.out.send}}
 	// It has no carrier, so it sends no probes.
-	r.link6 = &link{scope: lease.Scope{Network: "app", Family: spec.IPv6}, dhcp: wire{&r.out}, advertiser: &advertiser{}, prober: newProber(nil)}
+	r.link6 = &link{scope: lease.Scope{Network: "app", Family: spec.IPv6}, dhcp: wire{send: r.out.send}, advertiser: &advertiser{}, prober: newProber(nil)}
 	r.links[r.link.scope], r.links[r.link6.scope] = r.link, r.link6
 	r.apply(g)
 	r.link6.advertiser.change(r.now, advertOf(g.Networks[0]))

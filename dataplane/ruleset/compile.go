@@ -156,7 +156,7 @@ func (c *compiler) ingress() {
 			translate = append(translate, rule(f.only(), protocol(p), port.load(), mappedBy(f.targets()), f.dnatWithPort()))
 		}
 	}
-	c.chain("ingress", hookIngress, append(entry, rule(ipv4.only(), ipv4.daddr.in(staticPublic), goTo("to_static")))...)
+	c.chain("ingress", hookIngress, append(entry, c.ifStaticNATs(ipv4.daddr.in(staticPublic), goTo("to_static"))...)...)
 
 	c.chain("to_forward", Hook{}, append(admit, goTo("forward_rules"))...)
 	c.chain("check_sources", Hook{}, append(sources, drop(SourceNotListed))...)
@@ -207,7 +207,7 @@ func (c *compiler) flows() {
 		rule(ctMark.has(DeniedMark), drop(FlowCut)),
 		rule(ctStatus.has(statusConfirmed), accept),
 		rule(ctState.has(expr.CtStateBitRELATED), accept),
-		rule(iif.notIn(named), c.isUplink(oif), goTo("from_unnamed")),
+		rule(c.isUplink(oif), iif.notIn(named), goTo("from_unnamed")),
 	}
 	var inbound []Rule
 	for _, n := range c.present() {

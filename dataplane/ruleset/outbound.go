@@ -43,6 +43,14 @@ func (c *compiler) staticSets() {
 	}
 }
 
+// ifStaticNATs spares every new flow a lookup while there are none.
+func (c *compiler) ifStaticNATs(terms ...Rule) []Rule {
+	if len(c.StaticNATs) == 0 {
+		return nil
+	}
+	return []Rule{rule(ipv4.only(), rule(terms...))}
+}
+
 func (c *compiler) egress() {
 	var rules []Rule
 	for _, prefix := range c.prefixes() {
@@ -51,7 +59,7 @@ func (c *compiler) egress() {
 	}
 	c.chain("egress", Hook{}, append(rules, jump("may_leave"), rule(to(spec.LinkLocal), goTo("link_local_rules")), goTo("egress_rules"))...)
 
-	mayLeave := []Rule{rule(ipv4.only(), ipv4.saddr.in(staticPrivate), back)}
+	mayLeave := c.ifStaticNATs(ipv4.saddr.in(staticPrivate), back)
 	for _, n := range c.networks {
 		if len(n.Pool) > 0 {
 			mayLeave = append(mayLeave, rule(ipv4.only(), c.among(ipv4.saddr, n.NAT.Sources), back))
@@ -100,8 +108,8 @@ func (c *compiler) outbound() {
 	rules = append(rules,
 		rule(oif.compare(expr.CmpOpNeq, c.Uplink.bytes()), accept),
 		rule(iif.notIn(networks), accept),
-		rule(ipv4.only(), fields{ipv4.saddr}.load(), mappedBy(staticOut), Rule{ipv4.translate(expr.NATTypeSourceNAT)}),
 	)
+	rules = append(rules, c.ifStaticNATs(fields{ipv4.saddr}.load(), mappedBy(staticOut), Rule{ipv4.translate(expr.NATTypeSourceNAT)})...)
 	for _, n := range c.networks {
 		if len(n.Pool) > 0 {
 			rules = append(rules, rule(from(n.Subnet), c.snatToPool(n.Pool)))

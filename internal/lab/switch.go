@@ -3,6 +3,7 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"sync/atomic"
 
@@ -41,6 +42,12 @@ func (l *Lab) AddSwitch() (*Switch, error) {
 	}
 	if err := n.Netlink.LinkAdd(bridge); err != nil {
 		return nil, fmt.Errorf("create a bridge: %w", err)
+	}
+	// A switch filters nothing, and these hooks would cost each frame more than the gateway does.
+	for _, tables := range []string{"iptables", "ip6tables", "arptables"} {
+		if err := n.SetSysctl("net/bridge/bridge-nf-call-"+tables, "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
 	}
 	return &Switch{namespace: n, bridge: bridge}, nil
 }
