@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	tickInterval = 250 * time.Millisecond
+	// Waking up is most of what an idle agent costs, so it ticks fast only while a host waits.
+	busyTick, idleTick = 250 * time.Millisecond, time.Second
 	// A message that has waited this long has been sent again, or given up on.
 	maxWait = 10 * time.Second
 	// nakPause lets a host finish dropping its address before it is offered the next.
@@ -43,18 +44,20 @@ type Server struct {
 	clock   lease.Clock
 	writer  *writer
 	version atomic.Uint64
+	ticker  *time.Ticker
 	stop    chan struct{}
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	book     *lease.Book
-	config   *config
-	links    map[lease.Scope]*link
-	waiting  map[lease.Host]waiter
-	pausing  map[lease.Host]lease.Instant // until when, after a NAK
-	rivals   map[spec.Name]rival
-	storeErr error
-	outbox   []func() // to run once mu is released
+	mu        sync.Mutex
+	book      *lease.Book
+	config    *config
+	links     map[lease.Scope]*link
+	waiting   map[lease.Host]waiter
+	pausing   map[lease.Host]lease.Instant // until when, after a NAK
+	rivals    map[spec.Name]rival
+	tickEvery time.Duration
+	storeErr  error
+	outbox    []func() // to run once mu is released
 }
 
 // An exchange puts one client message to the book, and queues the reply. It
@@ -85,7 +88,7 @@ func Open(stateDir string, log *slog.Logger, events Events) (*Server, error) {
 func newServer(log *slog.Logger, events Events, clock lease.Clock, store *lease.Store, records []lease.Record) *Server {
 	return &Server{
 		log: log, chatter: rate.NewLimiter(20, 200), events: events, clock: clock,
-		writer: newWriter(store), stop: make(chan struct{}),
+		writer: newWriter(store), stop: make(chan struct{}), ticker: time.NewTicker(idleTick), tickEvery: idleTick,
 		book: lease.NewBook(clock.Now(), records), config: &config{},
 		links: map[lease.Scope]*link{}, waiting: map[lease.Host]waiter{}, rivals: map[spec.Name]rival{},
 		pausing: map[lease.Host]lease.Instant{},
@@ -160,6 +163,7 @@ func (s *Server) update(change func(now lease.Instant)) {
 	for s.dispatch(now, s.book.TakeWork()) {
 		continue
 	}
+	s.pace()
 	outbox := s.outbox
 	s.outbox = nil
 	s.mu.Unlock()
@@ -243,14 +247,24 @@ func (s *Server) stored(writes []lease.Write, err error) {
 	})
 }
 
+func (s *Server) pace() {
+	every := idleTick
+	if s.book.Moving()+len(s.pausing) > 0 {
+		every = busyTick
+	}
+	if every != s.tickEvery {
+		s.tickEvery = every
+		s.ticker.Reset(every)
+	}
+}
+
 func (s *Server) keepTime() {
-	ticker := time.NewTicker(tickInterval)
-	defer ticker.Stop()
+	defer s.ticker.Stop()
 	for {
 		select {
 		case <-s.stop:
 			return
-		case <-ticker.C:
+		case <-s.ticker.C:
 			s.update(s.tick)
 		}
 	}

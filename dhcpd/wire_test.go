@@ -68,8 +68,8 @@ func TestForceRenewIsSignedWithTheNonceOfTheACK(t *testing.T) {
 	given := ack.Options.Get(dhcpv4.OptionAuthentication)
 
 	r.apply(gatewayWith(t, reserve("db", macA, "10.77.0.20")))
-	sent := r.pass(tickInterval)
-	sent = append(sent, r.pass(tickInterval)...)
+	sent := r.pass(busyTick)
+	sent = append(sent, r.pass(busyTick)...)
 	force := only(t, sent)
 	signed := force.Options.Get(dhcpv4.OptionAuthentication)
 

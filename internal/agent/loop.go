@@ -9,7 +9,7 @@ import (
 
 const (
 	// pollInterval is how often the loop looks for drift that sends no event.
-	pollInterval = 200 * time.Millisecond
+	pollInterval = 400 * time.Millisecond
 	// minRest lets a burst of events collapse into one pass.
 	minRest = 50 * time.Millisecond
 
