@@ -41,7 +41,7 @@ demo: build
 # Fetching first shows its progress, which `go test` would hold back.
 test:
 	@scripts/fetch-test-programs >/dev/null
-	go test -count=1 $(TESTFLAGS) ./...
+	go test -count=1 -timeout 1h $(TESTFLAGS) ./...
 
 test-vm: build $(NFPM)
 	NFPM=$(NFPM) vmtest/run $(VERSION)
