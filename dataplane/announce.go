@@ -1,7 +1,6 @@
 package dataplane
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -44,10 +43,5 @@ func (a *announcer) send(link Link, addr address) error {
 	if err != nil {
 		return err
 	}
-	to := &unix.SockaddrLinklayer{
-		Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, f.EtherType)),
-		Ifindex:  int(link.Index), Halen: uint8(len(f.To)),
-	}
-	copy(to.Addr[:], f.To[:])
-	return unix.Sendto(a.socket, f.Payload, 0, to)
+	return f.Send(a.socket, int(link.Index))
 }

@@ -1,7 +1,6 @@
 package dhcpd
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -10,6 +9,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -61,13 +61,9 @@ func (l *link) tap(etherType uint16, filter []bpf.Instruction) (wire, error) {
 		return errors.Join(closed, err)
 	}
 
-	// send never waits, so a stalled link holds up no other.
 	send := func(to spec.MAC, payload []byte) error {
-		addr := &unix.SockaddrLinklayer{
-			Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, etherType)), Ifindex: l.Index, Halen: uint8(len(to)),
-		}
-		copy(addr.Addr[:], to[:])
-		return control(func(fd int) error { return unix.Sendto(fd, payload, unix.MSG_DONTWAIT, addr) })
+		f := neighbour.Frame{EtherType: etherType, To: to, Payload: payload}
+		return control(func(fd int) error { return f.Send(fd, l.Index) })
 	}
 	return wire{conn, send}, control(func(fd int) error {
 		// The first of each pair is refused in a user namespace, and the second is capped.

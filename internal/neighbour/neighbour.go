@@ -34,6 +34,16 @@ type Frame struct {
 	Payload   []byte
 }
 
+// Send puts the frame on a link. It never waits, so a stalled link holds up no other.
+func (f Frame) Send(socket, link int) error {
+	to := &unix.SockaddrLinklayer{
+		Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, f.EtherType)),
+		Ifindex:  link, Halen: uint8(len(f.To)),
+	}
+	copy(to.Addr[:], f.To[:])
+	return unix.Sendto(socket, f.Payload, unix.MSG_DONTWAIT, to)
+}
+
 // Ask asks who has target. It must come from a real address: a client that is
 // checking the same address would take a question from nowhere for a rival's.
 func Ask(mac spec.MAC, from, target netip.Addr) (Frame, error) {
