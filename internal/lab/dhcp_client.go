@@ -60,7 +60,7 @@ func (h *Host) holdOneLease(ctx context.Context, conn *DHCPConn, report func(Rep
 			return err
 		}
 	}
-	if err := h.DeleteAddress(HostLink, address); err != nil {
+	if err := h.deleteAddress(HostLink, address); err != nil {
 		return err
 	}
 	report(reply)

@@ -31,8 +31,8 @@ func (n *Namespace) AddAddress(link string, address netip.Prefix) error {
 	})
 }
 
-// DeleteAddress takes an address from a link, and with it the routes that need it.
-func (n *Namespace) DeleteAddress(link string, address netip.Prefix) error {
+// deleteAddress takes an address from a link, and with it the routes that need it.
+func (n *Namespace) deleteAddress(link string, address netip.Prefix) error {
 	return n.onLink(link, "delete "+address.String()+" from", func(l netlink.Link) error {
 		return n.Netlink.AddrDel(l, &netlink.Addr{IPNet: netipx.PrefixIPNet(address)})
 	})

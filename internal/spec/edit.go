@@ -71,8 +71,12 @@ func SpliceOf[T comparable](old, next []T) Splice {
 // For any other it returns nil, and a full parse does the work and the explaining.
 func (g *Gateway) editForwards(upsert *pb.Spec, remove *pb.ResourceNames) *Gateway {
 	upserts, removals := upsert.GetForwards(), remove.GetForwards()
-	if len(upserts)+len(removals) > maxEdits || len(UnknownFields(upsert)) > 0 ||
-		proto.Size(upsert) != proto.Size(&pb.Spec{Forwards: upserts}) || proto.Size(remove) != proto.Size(&pb.ResourceNames{Forwards: removals}) {
+	if len(upserts)+len(removals) > maxEdits || len(UnknownFields(upsert)) > 0 {
+		return nil
+	}
+	onlyForwards := proto.Size(upsert) == proto.Size(&pb.Spec{Forwards: upserts}) &&
+		proto.Size(remove) == proto.Size(&pb.ResourceNames{Forwards: removals})
+	if !onlyForwards {
 		return nil
 	}
 	scratch := *g
@@ -93,7 +97,8 @@ func (g *Gateway) editForwards(upsert *pb.Spec, remove *pb.ResourceNames) *Gatew
 	for i, f := range scratch.Forwards {
 		next.putForward(f, upserts[i])
 	}
-	if slices.ContainsFunc(scratch.Forwards, next.collides) || next.digest.size.portPairs > maxPortPairs || next.digest.size.bytes > MaxBytes {
+	tooLarge := next.digest.size.portPairs > maxPortPairs || next.digest.size.bytes > MaxBytes
+	if tooLarge || slices.ContainsFunc(scratch.Forwards, next.collides) {
 		return nil
 	}
 	return &next

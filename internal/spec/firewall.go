@@ -100,7 +100,7 @@ func (p *parser) rule(src *pb.FirewallRule) *Rule {
 	r.Action = optional(p, at.dot("action"), src.GetAction(), keyword(Allow, Drop, Reject))
 
 	before := len(p.Violations)
-	r.Protocols = optional(p, at.dot("protocol"), src.GetProtocol(), ParseProtocols)
+	r.Protocols = optional(p, at.dot("protocol"), src.GetProtocol(), parseProtocols)
 	protocolKnown := len(p.Violations) == before
 	// Ignoring a field that the protocol lacks would widen the rule.
 	needs := func(field, value string, has func(Protocol) bool, protocols string) {
@@ -112,7 +112,7 @@ func (p *parser) rule(src *pb.FirewallRule) *Rule {
 		if n == nil {
 			return OptionalByte{}
 		}
-		needs(field, formatUint(*n), Protocol.IsICMP, "icmp")
+		needs(field, formatUint(*n), Protocol.isICMP, "icmp")
 		p.checkByte(at.dot(field), *n)
 		return OptionalByte{true, uint8(*n)}
 	}
@@ -125,7 +125,7 @@ func (p *parser) rule(src *pb.FirewallRule) *Rule {
 		})...)
 	}
 	if r.Ports = mergePorts(readAll(p, at.dot("ports"), src.GetPorts(), parsePorts)); len(src.GetPorts()) > 0 {
-		needs("ports", src.GetPorts()[0], Protocol.HasPorts, "tcp, udp or both")
+		needs("ports", src.GetPorts()[0], Protocol.hasPorts, "tcp, udp or both")
 	}
 	r.ICMPType, r.ICMPCode = icmpByte("icmp_type", src.IcmpType), icmpByte("icmp_code", src.IcmpCode)
 	return r

@@ -2,7 +2,6 @@ package spec
 
 import (
 	"net/netip"
-	"strings"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -21,7 +20,7 @@ type Packet struct {
 func ParsePacket(src *pb.ExplainRequest) (Packet, error) {
 	p := &parser{Violations: UnknownFields(src)}
 	protocolAt, fromAt, toAt := place{field: "protocol"}, place{field: "from"}, place{field: "to"}
-	protocols, protocolOK := require(p, protocolAt, src.GetProtocol(), ParseProtocols)
+	protocols, protocolOK := require(p, protocolAt, src.GetProtocol(), parseProtocols)
 	source, sourceOK := require(p, fromAt, src.GetFrom(), parseEndpoint)
 	destination, destinationOK := require(p, toAt, src.GetTo(), parseEndpoint)
 	if sourceOK && destinationOK && source.Addr().Is6() != destination.Addr().Is6() {
@@ -40,10 +39,10 @@ func ParsePacket(src *pb.ExplainRequest) (Packet, error) {
 	default:
 		packet.Protocol = ICMP
 	}
-	if destinationOK && packet.Protocol.HasPorts() && destination.Port() == 0 {
+	if destinationOK && packet.Protocol.hasPorts() && destination.Port() == 0 {
 		p.badValue(toAt, src.GetTo(), "needs a port, as in 192.0.2.1:443")
 	}
-	if !packet.Protocol.HasPorts() {
+	if !packet.Protocol.hasPorts() {
 		packet.Source, packet.Destination = netip.AddrPortFrom(source.Addr(), 0), netip.AddrPortFrom(destination.Addr(), 0)
 	}
 
@@ -62,14 +61,8 @@ func ParsePacket(src *pb.ExplainRequest) (Packet, error) {
 
 // parseEndpoint reads "ip" or "ip:port".
 func parseEndpoint(text string) (netip.AddrPort, error) {
-	s := strings.TrimSpace(text)
-	endpoint, err := netip.ParseAddrPort(s)
-	if err != nil {
-		var addr netip.Addr
-		addr, err = netip.ParseAddr(s)
-		endpoint = netip.AddrPortFrom(addr, 0)
-	}
-	if err != nil || !isPlain(endpoint.Addr()) {
+	endpoint, ok := parseAddrPort(text, 0)
+	if !ok {
 		return netip.AddrPort{}, misspelt(text, "is not an address such as 192.0.2.1, 192.0.2.1:443 or [2001:db8::1]:443")
 	}
 	return endpoint, nil

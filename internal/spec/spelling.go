@@ -252,8 +252,8 @@ var protocolWords = map[string][]Protocol{
 	"tcp": tcpOnly, "udp": udpOnly, "both": tcpAndUDP, "icmp": {ICMP, ICMPv6}, "all": nil,
 }
 
-// ParseProtocols reads "tcp", "udp", "both", "icmp" (of either family), a number, or "all", which gives none.
-func ParseProtocols(text string) ([]Protocol, error) {
+// parseProtocols reads "tcp", "udp", "both", "icmp" (of either family), a number, or "all", which gives none.
+func parseProtocols(text string) ([]Protocol, error) {
 	s := strings.ToLower(strings.TrimSpace(text))
 	if protocols, ok := protocolWords[s]; ok {
 		return protocols, nil
@@ -278,15 +278,21 @@ func keyword[T fmt.Stringer](values ...T) func(string) (T, error) {
 }
 
 // parseResolver reads "ip" or "ip:port".
-func parseResolver(text string) (netip.AddrPort, error) {
+// parseAddrPort reads a plain address, with or without a port.
+func parseAddrPort(text string, defaultPort uint16) (_ netip.AddrPort, ok bool) {
 	s := strings.TrimSpace(text)
-	resolver, err := netip.ParseAddrPort(s)
+	parsed, err := netip.ParseAddrPort(s)
 	if err != nil {
 		var addr netip.Addr
 		addr, err = netip.ParseAddr(s)
-		resolver = netip.AddrPortFrom(addr, dnsPort)
+		parsed = netip.AddrPortFrom(addr, defaultPort)
 	}
-	if err != nil || !isPlain(resolver.Addr()) || !isUnicast(resolver.Addr()) || resolver.Port() == 0 {
+	return parsed, err == nil && isPlain(parsed.Addr())
+}
+
+func parseResolver(text string) (netip.AddrPort, error) {
+	resolver, ok := parseAddrPort(text, dnsPort)
+	if !ok || !isUnicast(resolver.Addr()) || resolver.Port() == 0 {
 		return netip.AddrPort{}, misspelt(text, "is not a resolver such as 192.0.2.53, 192.0.2.53:5353 or [2001:db8::53]:5353")
 	}
 	return resolver, nil

@@ -41,11 +41,11 @@ func (p Protocol) String() string {
 	}
 }
 
-// HasPorts reports whether the agent can match and forward the protocol's ports.
-func (p Protocol) HasPorts() bool { return p == TCP || p == UDP }
+// hasPorts reports whether the agent can match and forward the protocol's ports.
+func (p Protocol) hasPorts() bool { return p == TCP || p == UDP }
 
-// IsICMP reports whether p is either family's ICMP.
-func (p Protocol) IsICMP() bool { return p == ICMP || p == ICMPv6 }
+// isICMP reports whether p is either family's ICMP.
+func (p Protocol) isICMP() bool { return p == ICMP || p == ICMPv6 }
 
 // PortRange is an inclusive range of ports.
 type PortRange struct{ First, Last uint16 }
