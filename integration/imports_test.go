@@ -81,7 +81,7 @@ func importGraph(t *testing.T) packages {
 	return graph
 }
 
-// reaches reports whether one tree of packages depends on another, directly or through helpers.
+// reaches reports whether one tree of packages depends on another, directly or through others.
 func (graph packages) reaches(t *testing.T, from, to string) bool {
 	t.Helper()
 	var reached []string

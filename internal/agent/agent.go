@@ -81,7 +81,8 @@ func Open(config Config) (_ *Agent, err error) {
 		return nil, err
 	}
 	a.closers = append(a.closers, func() error { a.links.Close(); return nil })
-	if a.dhcp, err = dhcpd.Open(a.StateDir, a.Log, dhcpd.Events{Rerouted: a.reconcileSoon, Changed: a.changed.send, Moved: a.Timings.MoveTook}); err != nil {
+	events := dhcpd.Events{Rerouted: a.reconcileSoon, Changed: a.changed.send, Moved: a.Timings.MoveTook}
+	if a.dhcp, err = dhcpd.Open(a.StateDir, a.Log, events); err != nil {
 		return nil, err
 	}
 	a.dns = dnsd.New(a.Log)

@@ -110,7 +110,8 @@ func (a *Agent) obstacles(s *snapshot, packet spec.Packet, e *dataplane.Explanat
 	destination := packet.Destination.Addr()
 	for i, f := range s.gateway.Forwards {
 		r := s.kernel.Forward(i)
-		if r.Problem != nil && r.Public == destination && slices.Contains(f.Protocols, packet.Protocol) && f.PublicPorts.Contains(packet.Destination.Port()) {
+		takesPort := slices.Contains(f.Protocols, packet.Protocol) && f.PublicPorts.Contains(packet.Destination.Port())
+		if r.Problem != nil && r.Public == destination && takesPort {
 			add(r.Problem.Reason, "%s is not applied: %s", spec.Path("forwards", f.Name), r.Problem.Message)
 		}
 	}

@@ -50,7 +50,7 @@ func (a *Agent) Sample() *Sample {
 	}
 	if err != nil {
 		sample.Status.Drops = nil // zeros would read as a reset
-		sample.Status.Warnings = append(sample.Status.Warnings, &pb.Warning{Reason: "COUNTERS_UNREADABLE", Message: err.Error()})
+		sample.Status.Warnings = append(sample.Status.Warnings, countersUnreadable(err))
 	}
 	return sample
 }
