@@ -66,6 +66,14 @@ func (m *Meter) Read(g *spec.Gateway) (*Counters, error) {
 	return c, errors.Join(errs[:]...)
 }
 
+// Totals is Read without what grows with the forwards, the hosts or the flows.
+func (m *Meter) Totals() (*Counters, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	named, err := m.table.Counters()
+	return &Counters{Flows: conntrackNumber("count"), MaxFlows: conntrackNumber("max"), named: named}, err
+}
+
 // conntrackNumber is zero until conntrack has been loaded.
 func conntrackNumber(name string) uint64 {
 	text, _ := sysctl{Path: "netfilter/nf_conntrack_" + name}.read(&machine{})

@@ -114,7 +114,8 @@ func (d *Dataplane) Touched() bool {
 		d.listenersRead = time.Now()
 		d.listeners.see(d.readListeners())
 	}
-	return !slices.Equal(d.listeners.steady, d.last.forwards.listeners) || d.table.Touched() || d.settingsTouched() || d.ledger.err != nil
+	listenersChanged := !slices.Equal(d.listeners.steady, d.last.forwards.listeners)
+	return listenersChanged || d.table.Touched() || d.settingsTouched() || d.ledger.err != nil
 }
 
 func (d *Dataplane) warnings(r *Report) []*Problem {

@@ -164,3 +164,25 @@ var whyNothing = map[spec.Direction]string{
 	spec.Egress:   "it matches no network that can go out",
 	spec.Internal: "it matches nothing to or from a network",
 }
+
+// conflicts lists the resources that clash with the machine.
+func (r *Report) conflicts() (found spec.Violations) {
+	g := r.gateway
+	add := func(list string, name spec.Name, p *Problem) {
+		if p != nil && p.field != "" {
+			found = append(found, spec.Violation{
+				Reason: spec.Conflict, Path: spec.Path(list, name) + "." + p.field, Value: p.value, Message: p.Message,
+			})
+		}
+	}
+	for i, n := range r.Networks {
+		add("networks", g.Networks[i].Name, n.Problem)
+	}
+	for f, problem := range r.ForwardProblems() {
+		add("forwards", f.Name, problem)
+	}
+	for i, s := range r.StaticNATs {
+		add("static_nats", g.StaticNATs[i].Name, s.Problem)
+	}
+	return found
+}

@@ -111,11 +111,12 @@ func (r *resolver) network(n *spec.Network) NetworkReport {
 		Network: n, Link: link.Index, Pool: pool,
 		Draining: slices.DeleteFunc(slices.Clone(n.NAT.Draining), func(addr netip.Addr) bool { return !r.onUplink[addr] }),
 	})
-	ipv6 := n.IPv6 != nil && problem == nil && r.seen.runsIPv6(link.Index)
-	if r.ready6[n] = ipv6; n.IPv6 != nil && problem == nil && !ipv6 {
+	wantsIPv6 := n.IPv6 != nil && problem == nil
+	r.ready6[n] = wantsIPv6 && r.seen.runsIPv6(link.Index)
+	if wantsIPv6 && !r.ready6[n] {
 		problem = failed(IPv6Disabled, "IPv6 is disabled on %s or in the kernel; IPv4 is served", link.Name)
 	}
-	return NetworkReport{Problem: cmp.Or(problem, natProblem), Link: link, Pool: pool, IPv6: ipv6}
+	return NetworkReport{Problem: cmp.Or(problem, natProblem), Link: link, Pool: pool, IPv6: r.ready6[n]}
 }
 
 // pool returns the public addresses that a network's hosts can leave from.
@@ -196,26 +197,4 @@ func (r *resolver) networkConflict(n *spec.Network, link Link) *Problem {
 		}
 	}
 	return nil
-}
-
-// conflicts lists the resources that clash with the machine.
-func (r *Report) conflicts() (found spec.Violations) {
-	g := r.gateway
-	add := func(list string, name spec.Name, p *Problem) {
-		if p != nil && p.field != "" {
-			found = append(found, spec.Violation{
-				Reason: spec.Conflict, Path: spec.Path(list, name) + "." + p.field, Value: p.value, Message: p.Message,
-			})
-		}
-	}
-	for i, n := range r.Networks {
-		add("networks", g.Networks[i].Name, n.Problem)
-	}
-	for f, problem := range r.ForwardProblems() {
-		add("forwards", f.Name, problem)
-	}
-	for i, s := range r.StaticNATs {
-		add("static_nats", g.StaticNATs[i].Name, s.Problem)
-	}
-	return found
 }

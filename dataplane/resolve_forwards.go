@@ -113,10 +113,14 @@ func (r *resolver) resolveForwards() {
 
 // canBuildOn reports whether a forward that is in both gateways would come out as it did earlier.
 func (r *resolver) canBuildOn(e *Report) bool {
-	return e != nil && r.gateway.SameButForForwards(e.gateway) && !e.forwards.mayCollide() &&
-		e.policy.Uplink == r.policy.Uplink && e.Uplink.Primary == r.Uplink.Primary && slices.Equal(e.Uplink.Addresses, r.Uplink.Addresses) &&
-		e.forwards.hostsVersion == r.forwards.hostsVersion && slices.Equal(e.forwards.listeners, r.listeners) &&
-		maps.Equal(e.forwards.ready, r.ready) && maps.Equal(e.forwards.ready6, r.ready6)
+	if e == nil || !r.gateway.SameButForForwards(e.gateway) || e.forwards.mayCollide() {
+		return false
+	}
+	sameUplink := e.policy.Uplink == r.policy.Uplink && e.Uplink.Primary == r.Uplink.Primary &&
+		slices.Equal(e.Uplink.Addresses, r.Uplink.Addresses)
+	sameNetworks := maps.Equal(e.forwards.ready, r.ready) && maps.Equal(e.forwards.ready6, r.ready6)
+	sameHosts := e.forwards.hostsVersion == r.forwards.hostsVersion
+	return sameUplink && sameNetworks && sameHosts && slices.Equal(e.forwards.listeners, r.listeners)
 }
 
 func (r *resolver) countOnPrimary(forwards []*spec.Forward, n int) {
