@@ -25,10 +25,10 @@ type routes struct {
 	asked  map[netip.Addr]route
 }
 
-const (
-	stockRules = 5 // local, main and default for IPv4; local and main for IPv6
-	maxAsked   = 1 << 16
-)
+const maxAsked = 1 << 16
+
+// stockRules are the tables that the kernel's own rules look up, by priority.
+var stockRules = map[int]int{0: unix.RT_TABLE_LOCAL, 32766: unix.RT_TABLE_MAIN, 32767: unix.RT_TABLE_DEFAULT}
 
 type route struct {
 	link  ruleset.Link
@@ -48,13 +48,11 @@ func readRoutes(rtnl *netlink.Handle) (*routes, error) {
 	})
 
 	r := &routes{byPrefix: map[netip.Prefix]route{}, lengths: map[int][]int{}}
-	var rules int
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
-		listed, _ := rtnl.RuleList(family) // a kernel without rules has none
-		rules += len(listed)
-	}
-	if rules > stockRules {
-		r.kernel, r.asked = rtnl, map[netip.Addr]route{}
+		rules, _ := rtnl.RuleList(family) // a kernel without rules has none
+		if slices.ContainsFunc(rules, func(rule netlink.Rule) bool { return stockRules[max(0, rule.Priority)] != rule.Table }) {
+			r.kernel, r.asked = rtnl, map[netip.Addr]route{}
+		}
 	}
 	for _, entry := range all {
 		if entry.Dst == nil || entry.Table != unix.RT_TABLE_MAIN && entry.Table != unix.RT_TABLE_LOCAL {
