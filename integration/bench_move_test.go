@@ -65,7 +65,7 @@ func BenchmarkMoveBesidePeers(b *testing.B) {
 }
 
 // secondsToMove reserves at the worst moment, just after an ACK. A move that
-// does not happen in time counts as infinite, and is the last.
+// does not happen in time counts as infinite, whatever came before.
 func secondsToMove(b *testing.B, server mover, client string) (took []float64) {
 	const limit = 45 * time.Second
 	gw, reserve := server(b)
@@ -79,7 +79,7 @@ func secondsToMove(b *testing.B, server mover, client string) (took []float64) {
 		reserve(address)
 		for !slices.Equal(h.addresses(), []string{address}) {
 			if time.Since(began) > limit {
-				return append(took, math.Inf(1))
+				return []float64{math.Inf(1)}
 			}
 			time.Sleep(20 * time.Millisecond)
 		}

@@ -36,7 +36,15 @@ func followStatus(ctx context.Context, conn *grpc.ClientConn) error {
 // BenchmarkReaders times writes and new leases, side by side, with and without a reader of a large status.
 func BenchmarkReaders(b *testing.B) {
 	table := newResults(b)
-	gw := agentGateway(b, manyForwards(100_000))
+	gw := bareGateway(b)
+	gw.start("--metrics-listen", soakMetrics)
+	gw.put(wideSpec(manyForwards(100_000)))
+	scrape := func(ctx context.Context, _ *grpc.ClientConn) error {
+		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			gw.goroutines()
+		}
+		return nil
+	}
 	hosts, retarget := gw.relay().fill(), gw.retargeting()
 	conn, err := grpc.NewClient("unix://"+gw.socket,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -48,7 +56,7 @@ func BenchmarkReaders(b *testing.B) {
 		name           string
 		read           statusReader
 		writes, leases series
-	}{{name: "no reader", read: readNothing}, {name: "GetStatus", read: pollStatus}, {name: "WatchStatus", read: followStatus}}
+	}{{name: "no reader", read: readNothing}, {name: "GetStatus", read: pollStatus}, {name: "WatchStatus", read: followStatus}, {name: "scrapes", read: scrape}}
 	for round := range fullOrQuick(3, 1) * len(cases) {
 		c := &cases[round%len(cases)]
 		ctx, cancel := context.WithCancel(b.Context())

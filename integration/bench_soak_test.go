@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -26,14 +25,9 @@ func BenchmarkSoak(b *testing.B) {
 	gauges := []*series{
 		{name: "MiB", take: func() float64 { return gw.agent.residentMiB() }},
 		{name: "descriptors", take: func() float64 { return gw.agent.descriptors() }},
+		{name: "goroutines", take: gw.goroutines},
 	}
-	if strings.Contains(gw.run("gwagent", "run", "--help"), "--metrics-listen") {
-		gw.start("--metrics-listen", soakMetrics)
-		gauges = append(gauges, &series{name: "goroutines", take: gw.goroutines})
-	} else {
-		gw.start()
-		fmt.Println("\nGoroutines are not counted: this agent has no --metrics-listen.")
-	}
+	gw.start("--metrics-listen", soakMetrics)
 
 	quarter := fullOrQuick(25, 2) // samples
 	load, interval := newSoakLoad(gw), fullOrQuick(*soakTime, 10*time.Second)/time.Duration(4*quarter)

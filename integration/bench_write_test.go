@@ -30,6 +30,11 @@ func BenchmarkUpdate(b *testing.B) {
 	fresh := 100_000 // beyond every forward that there is
 	updates := func(count int) (retarget, add *series) {
 		gw := agentGateway(b, manyForwards(count))
+		// With no live flow at all, a write would skip its walk of conntrack.
+		for port := range 100 {
+			gw.run("conntrack", "--create", "--proto", "udp", "--src", "198.51.100.7", "--dst", "203.0.113.10",
+				"--sport", fmt.Sprint(1000+port), "--dport", "7", "--timeout", "3600")
+		}
 		return rested("among 10,000", gw.retargeting()), rested("among 10,000", func() float64 {
 			fresh++
 			return millisecondsOf(func() { gw.putForward(nthForward(fresh)) })

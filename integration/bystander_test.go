@@ -129,3 +129,12 @@ func TestARetargetTakesAFlowThatTheOldTargetOpenedFromTheForwardedPort(t *testin
 	b.receives(moved)
 	a.receivesOnly(x.controlToA(), moved)
 }
+
+func TestTheAgentListensOnAnAddressThatItHasYetToAdd(t *testing.T) {
+	gw := newGateway(t)
+	gw.start("--metrics-listen", "10.77.0.1:9100")
+	gw.apply()
+	conn, err := gw.host(macA).at("10.77.0.20").Dial(patiently(t), "tcp", "10.77.0.1:9100")
+	check(t, err)
+	check(t, conn.Close())
+}

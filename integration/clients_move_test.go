@@ -103,7 +103,7 @@ func TestNetworkdMovesAfterALostRenewal(t *testing.T) {
 			a := gw.host(macA)
 			a.boot("networkd")
 			a.renews()
-			mend := gw.loseIncoming(gw.lab.Gateway, "lan0", dhcpv4.ServerPort)
+			mend := gw.loseOnTheLAN(dhcpv4.ServerPort)
 			lost := a.nextDHCP(dhcpv4.MessageTypeRequest)
 			meanwhile(gw)
 			mend()

@@ -101,6 +101,14 @@ func (gw *gateway) loseIncoming(in *lab.Namespace, link string, port int) (mend 
 	return func() { run(gw.t, in, "nft", "delete table netdev lossy") }
 }
 
+// loseOnTheLAN has the switch drop the UDP datagrams for a port. The agent hears them ahead of any filter on the gateway.
+func (gw *gateway) loseOnTheLAN(port int) (mend func()) {
+	gw.t.Helper()
+	in := gw.lab.LAN.Namespace()
+	run(gw.t, in, "nft", fmt.Sprintf("table bridge lossy { chain lose { type filter hook forward priority 0; udp dport %d drop; }; }", port))
+	return func() { run(gw.t, in, "nft", "delete table bridge lossy") }
+}
+
 // dbShows waits until the reservation "db" is pending for a reason.
 func (gw *gateway) dbShows(reason string) (found *pb.ReservationStatus) {
 	gw.t.Helper()

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
@@ -75,7 +76,7 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	config := agent.Config{StateDir: r.stateDir, Version: version, Log: r.log, Heartbeat: watchdogFeeder(r.log)}
 	var listeners []net.Listener
 	if r.listen != "" {
-		listener, err := net.Listen("tcp", r.listen)
+		listener, err := listenEarly(cmd.Context(), r.listen)
 		if err != nil {
 			return err
 		}
@@ -84,7 +85,7 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	}
 	var scrapes net.Listener
 	if r.metricsListen != "" {
-		if scrapes, err = net.Listen("tcp", r.metricsListen); err != nil {
+		if scrapes, err = listenEarly(cmd.Context(), r.metricsListen); err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
 		defer scrapes.Close()
@@ -116,6 +117,15 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	return group.Wait()
 }
 
+// listenEarly binds even to an address that is not there yet: after a reboot, the agent may be the one to add it.
+func listenEarly(ctx context.Context, address string) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) (err error) {
+		closed := socket.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1) })
+		return errors.Join(closed, err)
+	}}
+	return config.Listen(ctx, "tcp", address)
+}
+
 func (r *runner) tlsConfig() (*tls.Config, error) {
 	switch {
 	case r.listen == "" && (r.cert+r.key+r.clientCA != "" || len(r.clientNames) > 0):
@@ -144,7 +154,7 @@ func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *ag
 	return nil
 }
 
-// notifyReady never lets systemd call the gateway running while it has no rules.
+// notifyReady keeps systemd from calling the gateway running before its stored spec is in force.
 func (r *runner) notifyReady(ctx context.Context, a *agent.Agent) error {
 	select {
 	case <-ctx.Done():
@@ -152,7 +162,11 @@ func (r *runner) notifyReady(ctx context.Context, a *agent.Agent) error {
 	case <-a.InForce():
 	}
 	r.log.Info("ready", "version", version)
-	if _, err := daemon.SdNotify(false, daemon.SdNotifyReady); err != nil {
+	state := daemon.SdNotifyReady
+	if _, err := a.Spec(); err != nil {
+		state += "\nSTATUS=" + agent.ErrUnreadable.Error() // it has to stay up, to take that Apply
+	}
+	if _, err := daemon.SdNotify(false, state); err != nil {
 		return fmt.Errorf("notify systemd: %w", err)
 	}
 	return nil

@@ -24,6 +24,9 @@ type Switch struct {
 	ports     atomic.Int32
 }
 
+// Namespace returns the namespace of the bridge, where a test can make it lose frames.
+func (s *Switch) Namespace() *Namespace { return s.namespace }
+
 // Host is a machine with one link.
 type Host struct {
 	*Namespace

@@ -12,7 +12,7 @@ as_nobody() { setpriv --reuid nobody --regid nogroup --groups "$@"; }
 
 db_is_reachable() { prints "db sees $office" call outside "203.0.113.10:2023,bind=$office"; }
 
-# is_at_rest holds if the agent makes no pass in 25 of its polls.
+# is_at_rest holds if the agent makes no pass in a dozen of its polls.
 is_at_rest() {
 	local passes
 	passes=$(status .activity.passes) && sleep 5 && [ "$(status .activity.passes)" = "$passes" ]
