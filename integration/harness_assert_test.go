@@ -13,7 +13,14 @@ import (
 )
 
 // patience only ends a test that is stuck. No test asserts how long anything takes.
-var patience = flag.Duration("patience", time.Minute, "how long a test waits for any one thing")
+var patience = flag.Duration("patience", defaultPatience(), "how long a test waits for any one thing")
+
+func defaultPatience() time.Duration {
+	if raceEnabled() {
+		return 5 * time.Minute // the detector slows the agent tenfold, while other tests take the cores
+	}
+	return 2 * time.Minute
+}
 
 // patiently returns a context that lasts as long as our patience.
 func patiently(t testing.TB) context.Context {

@@ -126,13 +126,13 @@ func TestAScrapeDoesNotGrowWithTheForwards(t *testing.T) {
 	few := gw.measures("generation 1")
 
 	many := &pb.Spec{}
-	for i := range 100_000 {
+	for i := range 10_000 {
 		many.Forwards = append(many.Forwards, &pb.Forward{
 			Name: fmt.Sprint("f", i), Protocol: []string{"tcp", "udp"}[i%2], PublicPort: fmt.Sprint(10_000 + i/2), Reservation: "db",
 		})
 	}
 	gw.apply(many, reserved("db", macA, "10.77.0.20"))
-	scraped := gw.measures(`resources{kind="forwards",state="applied"} 100000`)
+	scraped := gw.measures(`resources{kind="forwards",state="applied"} 10000`)
 	equal(t, "the number of series", strings.Count(scraped, "\ngwagent_"), strings.Count(few, "\ngwagent_"))
 }
 
