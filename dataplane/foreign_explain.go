@@ -29,6 +29,11 @@ func (r *Result) foreignObstacles(first ruleset.Packet, v *ruleset.Verdict, rout
 	if v.Outcome == Drop || v.Outcome == Reject {
 		return found
 	}
+	if v.Outcome == Allow && (v.Out != first.In || v.DNAT.IsValid()) {
+		for _, chain := range r.foreign.Untracking(arriving) {
+			found = append(found, problem.Warning(problem.ForeignNotrack, "%s exempts it from conntrack, without which it cannot pass", chain))
+		}
+	}
 
 	routed := arriving
 	routed.Out = foreignLink(r.machine, v.Out)

@@ -104,24 +104,39 @@ func (n siteNetwork) needs() (needs []need) {
 	return needs
 }
 
-// shutOut is a chain that drops every packet of one need.
+// shutOut is a chain that spoils every packet of one need.
 type shutOut struct {
 	chain   *foreign.Chain
+	harm    harm
 	what    string
 	network spec.Name
 }
+
+type harm int
+
+const (
+	drops            harm = iota
+	untracks              // the agent then drops them as invalid
+	translatesSource      // before the agent can
+)
 
 // shutOutBy lists each chain once.
 func (s site) shutOutBy(rules *foreign.Ruleset) (found []shutOut) {
 	for _, n := range s {
 		for _, need := range n.needs() {
-			for _, hook := range need.path {
-				for _, chain := range slices.Concat(mustDrop(rules, hook, need.packet), n.mustDropByAddress(rules, hook, need)) {
+			blame := func(h harm, chains []*foreign.Chain) {
+				for _, chain := range chains {
 					if !slices.ContainsFunc(found, func(known shutOut) bool { return known.chain == chain }) {
-						found = append(found, shutOut{chain, need.what, n.name})
+						found = append(found, shutOut{chain, h, need.what, n.name})
 					}
 				}
 			}
+			for _, hook := range need.path {
+				blame(drops, mustDrop(rules, hook, need.packet))
+				blame(drops, n.mustDropByAddress(rules, hook, need))
+			}
+			blame(untracks, n.mustUntrack(rules, need))
+			blame(translatesSource, n.mustSNATFirst(rules, need))
 		}
 	}
 	return found
@@ -136,22 +151,49 @@ func mustDrop(rules *foreign.Ruleset, hook foreign.Hook, p foreign.Packet) (chai
 	return chains
 }
 
-// mustDropByAddress finds chains that go by the hosts' addresses, as a filter of private sources does. It tries
-// the subnet's two ends, which a list of single hosts can fool, and so only where no checkpoint would tell.
-func (n siteNetwork) mustDropByAddress(rules *foreign.Ruleset, hook foreign.Hook, need need) []*foreign.Chain {
-	dropping := func(host netip.Addr) []*foreign.Chain {
+// forEveryHost returns the chains that find returns both for the subnet's first host and for its last.
+func (n siteNetwork) forEveryHost(need need, find func(foreign.Packet) []*foreign.Chain) []*foreign.Chain {
+	forHost := func(host netip.Addr) []*foreign.Chain {
 		p := need.packet
 		if need.toHost {
 			p.Destination = netip.AddrPortFrom(host, p.Destination.Port())
 		} else {
 			p.Source = netip.AddrPortFrom(host, p.Source.Port())
 		}
-		return mustDrop(rules, hook, p)
+		return find(p)
 	}
-	first := dropping(plan.SomeHost(n.prefix, n.gateway))
-	last := dropping(netipx.PrefixLastIP(n.prefix).Prev())
-	return slices.DeleteFunc(first, func(c *foreign.Chain) bool {
-		return !slices.Contains(last, c) || ruleset.IsCounted(c.Hook, c.Priority) || !seesHost(c, need.toHost)
+	first := forHost(plan.SomeHost(n.prefix, n.gateway))
+	last := forHost(netipx.PrefixLastIP(n.prefix).Prev())
+	return slices.DeleteFunc(first, func(c *foreign.Chain) bool { return !slices.Contains(last, c) || !seesHost(c, need.toHost) })
+}
+
+// mustDropByAddress finds chains that go by the hosts' addresses, as a filter of private sources does.
+// A list of single hosts can fool it, so it looks only where no checkpoint would tell.
+func (n siteNetwork) mustDropByAddress(rules *foreign.Ruleset, hook foreign.Hook, need need) []*foreign.Chain {
+	chains := n.forEveryHost(need, func(p foreign.Packet) []*foreign.Chain { return mustDrop(rules, hook, p) })
+	return slices.DeleteFunc(chains, func(c *foreign.Chain) bool { return ruleset.IsCounted(c.Hook, c.Priority) })
+}
+
+// mustUntrack is for the needs that cross the gateway. Its own DNS works without conntrack.
+func (n siteNetwork) mustUntrack(rules *foreign.Ruleset, need need) []*foreign.Chain {
+	if need.packet.In.Index == 0 || need.packet.Out.Index == 0 {
+		return nil
+	}
+	return append(rules.Untracking(need.packet), n.forEveryHost(need, rules.Untracking)...)
+}
+
+// mustSNATFirst finds chains that choose the source of the hosts' connections, so that the spec's addresses and ports are not used.
+func (n siteNetwork) mustSNATFirst(rules *foreign.Ruleset, need need) []*foreign.Chain {
+	if need.packet.Out != n.uplink {
+		return nil
+	}
+	return n.forEveryHost(need, func(p foreign.Packet) (chains []*foreign.Chain) {
+		for _, e := range rules.SNAT(p) {
+			if e.MustSNAT() && e.Chain.Priority <= ruleset.SNATPriority {
+				chains = append(chains, e.Chain)
+			}
+		}
+		return chains
 	})
 }
 
@@ -160,7 +202,7 @@ func seesHost(c *foreign.Chain, toHost bool) bool {
 	if toHost {
 		return c.Hook != foreign.Prerouting || !c.IsNAT && c.Priority > *nftables.ChainPriorityNATDest
 	}
-	return c.Hook != foreign.Postrouting || !c.IsNAT && c.Priority < *nftables.ChainPriorityNATSource
+	return c.Hook != foreign.Postrouting || c.IsNAT || c.Priority < *nftables.ChainPriorityNATSource
 }
 
 // suspects returns the chains that may drop a packet that the checkpoint counts.

@@ -21,8 +21,7 @@ func (o *otherTables) findWarnings() (found []*problem.Problem) {
 		found = append(found, problem.Warning(problem.ForeignTablesUnreadable, "%v", o.err))
 	}
 	for _, s := range o.shutOut {
-		found = append(found, problem.Warning(problem.ForeignDropPolicy,
-			"%s drops all %s network %s, at the %s hook", s.chain, s.what, s.network, s.chain.HookName()))
+		found = append(found, s.warning())
 	}
 	for _, c := range ruleset.Checkpoints {
 		if o.blockages[c].Active {
@@ -33,6 +32,20 @@ func (o *otherTables) findWarnings() (found []*problem.Problem) {
 		found = append(found, o.translationWarning(e)...)
 	}
 	return found
+}
+
+func (s shutOut) warning() *problem.Problem {
+	switch s.harm {
+	case untracks:
+		return problem.Warning(problem.ForeignNotrack,
+			"%s exempts all %s network %s from conntrack, without which they cannot pass", s.chain, s.what, s.network)
+	case translatesSource:
+		return problem.Warning(problem.ForeignTranslation,
+			"%s chooses the source of all %s network %s, before the agent can", s.chain, s.what, s.network)
+	default:
+		return problem.Warning(problem.ForeignDropPolicy,
+			"%s drops all %s network %s, at the %s hook", s.chain, s.what, s.network, s.chain.HookName())
+	}
 }
 
 func (o *otherTables) blockageWarning(c ruleset.Checkpoint) []*problem.Problem {
@@ -75,7 +88,7 @@ func listed[T fmt.Stringer](things []T) string {
 	return strings.Join(names, ", ")
 }
 
-// translatesInward reports whether ingress rules also judge flows that no forward or static NAT takes.
-func (r *Result) translatesInward() bool {
-	return slices.ContainsFunc(r.Warnings, func(p *problem.Problem) bool { return p.Reason == problem.ForeignTranslation })
+// warnsOfInwardTranslation reports whether ingress rules also judge flows that no forward or static NAT takes.
+func (o *otherTables) warnsOfInwardTranslation() bool {
+	return o.rules != nil && slices.ContainsFunc(o.rules.Translations, func(e foreign.Effect) bool { return o.translationWarning(e) != nil })
 }

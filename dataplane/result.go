@@ -40,6 +40,8 @@ type Result struct {
 	tables   plan.Tables
 	foreign  *foreign.Ruleset
 	heldBack map[*spec.Network]*problem.Problem // what leads to a network that could not be brought up after all
+
+	translatesInward bool // another table does
 }
 
 // Network is the state of one network.
@@ -58,7 +60,7 @@ func (p *pass) result(err error) *Result {
 		Uplink: p.plan.Uplink, Refusal: refusal(err),
 		Drift: append(p.drift, p.host.TakeDrift()...), Commits: p.commits, WalkedFlows: p.walkedFlows,
 		plan: p.plan, review: p.review, machine: p.host.Machine(), foreign: p.others.rules,
-		heldBack: map[*spec.Network]*problem.Problem{},
+		heldBack: map[*spec.Network]*problem.Problem{}, translatesInward: p.others.warnsOfInwardTranslation(),
 	}
 	r.tables = p.host.Tables()
 	p.drift = nil

@@ -25,6 +25,13 @@ func (d *Dataplane) warnings(r *Result) []*problem.Problem {
 		}
 	}
 
+	silent := d.host.SilentRouters(r.plan.Routers())
+	if uplink := r.Uplink.Link; uplink.Carrier {
+		for _, router := range silent {
+			found = append(found, problem.Warning(problem.NoNeighbourReply, "hosts cannot go out: nothing on %s answers for the router %s", uplink.Name, router.Addr))
+		}
+	}
+
 	policy := r.plan.Policy
 	for _, n := range policy.Networks {
 		if n.IPv6 != nil && !n.IPv6.Routed && !policy.Primary6.IsValid() {
@@ -62,7 +69,7 @@ func Advice(r *Result) (found []*problem.Problem) {
 		case a.HiddenBy != nil:
 			found = append(found, problem.Warning(problem.RuleHidden,
 				"%s never decides: %s comes first and matches all that it does", a.Rule.Path(), a.HiddenBy.Path()))
-		case a.Rule.Direction == spec.Ingress && r.translatesInward(): // it may be there for those flows
+		case a.Rule.Direction == spec.Ingress && r.translatesInward: // it may be there for those flows
 		case r.Uplink.Problem == nil: // otherwise no forward is in force, and every rule would seem idle
 			found = append(found, problem.Warning(problem.AllowOpensNothing, "%s opens nothing: %s", a.Rule.Path(), whyNothingOpens[a.Rule.Direction]))
 		}

@@ -102,3 +102,16 @@ func TestAFurtherAddressInACloudNetworkBringsNoRoute(t *testing.T) {
 	Equal(t, "the addresses", gw.AddressLines(), []string{"lan0 10.77.0.2/32", "lan0 10.77.0.3/32", "wan0 203.0.113.10/24"})
 	passesTraffic(gw, a, "10.77.1.20")
 }
+
+func TestAPartOfTheCloudsRangeWithoutTheGatewayDrawsAWarning(t *testing.T) {
+	gw := NewGateway(t)
+	a := addCloudNetwork(gw)
+	gw.IP(cloudRoutes)
+	gw.Start()
+	gw.Apply(&pb.Network{Subnet: "10.77.1.0/24", Address: "10.77.1.2", Dhcp: &pb.Dhcp{Pool: "10.77.1.100-10.77.1.199"}})
+	Mentions(t, gw.WarnsOf("ROUTE_OVERRIDDEN"), "app", "10.77.0.0/16 via 10.77.0.1 dev lan0")
+
+	gw.Apply(inCloudNetwork("10.77.0.2"), forwardTo("10.77.1.20"))
+	gw.StopsWarning()
+	passesTraffic(gw, a, "10.77.1.20")
+}

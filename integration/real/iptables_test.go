@@ -142,3 +142,40 @@ func TestExplainKnowsWhichPacketsAnotherTableDrops(t *testing.T) {
 		})
 	}
 }
+
+func TestARuleThatExemptsHostsFromConntrackIsNamed(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ add, remove string }{
+		"nft": {
+			"nft 'table inet raw { chain early { type filter hook prerouting priority raw; ip saddr 10.77.0.0/24 notrack counter accept; }; }'",
+			"nft delete table inet raw",
+		},
+		"CT":      {"iptables-nft -t raw -A PREROUTING -i lan0 -j CT --notrack", "iptables-nft -t raw -F"},
+		"NOTRACK": {"iptables-nft -t raw -A PREROUTING -i lan0 -j NOTRACK", "iptables-nft -t raw -F"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			gw, a, _, x := TwoHosts(t)
+			gw.Run("sh", "-ec", c.add)
+			lost := a.ControlOutward()
+			awaitWarnings(gw, "FOREIGN_NOTRACK", "raw", "network app")
+			Mentions(t, obstacles(gw, "tcp", "10.77.0.20", peerService), "FOREIGN_NOTRACK")
+
+			gw.Run("sh", "-ec", c.remove)
+			gw.Run("iptables-nft", "-t", "raw", "-A", "PREROUTING", "-p", "udp", "-d", "10.77.0.1", "-j", "NOTRACK") // harmless
+			gw.StopsWarning()
+			x.ReceivesOnly(a.ControlOutward(), lost)
+		})
+	}
+}
+
+func TestATableThatChoosesTheHostsSourceFirstIsNamed(t *testing.T) {
+	gw, a, _, _ := TwoHosts(t, ThreeMore)
+	table := "table ip early { chain out { type nat hook postrouting priority %d; ip saddr 10.77.0.0/24 snat to 203.0.113.12; }; }"
+	gw.Run("nft", fmt.Sprintf(table, 50))
+	awaitWarnings(gw, "FOREIGN_TRANSLATION", `chain "out"`, "source")
+	Mentions(t, gw.LeavesFrom(a, "10.77.0.20"), "203.0.113.12")
+
+	gw.Run("nft", "delete table ip early; "+fmt.Sprintf(table, 100))
+	gw.StopsWarning()
+	Mentions(t, gw.LeavesFrom(a, "10.77.0.20"), "203.0.113.10")
+}

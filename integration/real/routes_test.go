@@ -164,6 +164,46 @@ func TestANamedLinkThatIsABridgesPortDrawsAWarning(t *testing.T) {
 	gw.StopsWarning()
 }
 
+func TestOneHalfOfAVPNsRoutesIsNamed(t *testing.T) {
+	gw := Start(t)
+	addManagementLink(gw)
+	gw.IP("route add 0.0.0.0/1 via 10.99.0.5")
+	Mentions(t, gw.WarnsOf("DEFAULT_ROUTE_ELSEWHERE"), "0.0.0.0/1 via 10.99.0.5 dev mgmt0")
+	gw.IP("route delete 0.0.0.0/1")
+	gw.StopsWarning()
+}
+
+func TestAWriteSparesFlowsThatAMarkRoutesToTheUplink(t *testing.T) {
+	gw, a, _, x := TwoHosts(t)
+	addManagementLink(gw)
+	gw.IP(`
+		route replace default via 10.99.0.5
+		route add default via 203.0.113.1 table 100
+		rule add fwmark 7 lookup 100`)
+	gw.Run("iptables-nft", "-t", "mangle", "-A", "PREROUTING", "-i", "lan0", "-j", "MARK", "--set-mark", "7")
+	x.Serve("peer", TCP, peerService)
+	spared, _ := a.Connect(TCP, peerService)
+	denied := a.UDPFlow("10.77.0.20:4000", "198.51.100.7:25")
+	x.Receives(denied.Send())
+
+	gw.Apply(FirewallRules("name: no-smtp, direction: egress, action: drop, protocol: udp, ports: 25"))
+	Echoes(t, spared, 1000)
+	forbidden := denied.Send()
+	x.ReceivesOnly(a.ControlOutward(), forbidden)
+}
+
+func TestAnUplinkRouterThatStopsAnsweringIsNamedUntilItIsBack(t *testing.T) {
+	gw, a, _, x := TwoHosts(t)
+	Check(t, gw.Lab.Gateway.SetSysctl("net/ipv4/neigh/wan0/retrans_time_ms", "100"))
+	gw.IP("route replace default via 203.0.113.99")
+	lost := a.ControlOutward()
+	Mentions(t, gw.WarnsOf("NO_ARP_REPLY"), "wan0", "203.0.113.99")
+
+	x.IP("address add 203.0.113.99/24 dev eth0")
+	gw.StopsWarning()
+	x.ReceivesOnly(a.ControlOutward(), lost)
+}
+
 func TestExplainNamesAnUplinkRouterThatDoesNotAnswer(t *testing.T) {
 	gw := Start(t)
 	gw.IP("route replace default via 203.0.113.99")

@@ -93,12 +93,14 @@ const (
 	NoDefaultRoute        Reason = "NO_DEFAULT_ROUTE"
 	DefaultRouteElsewhere Reason = "DEFAULT_ROUTE_ELSEWHERE" // also why a packet is dropped
 	SubnetRoutedElsewhere Reason = "SUBNET_ROUTED_ELSEWHERE"
+	RouteOverridden       Reason = "ROUTE_OVERRIDDEN"
 )
 
-// Warnings about the tables of other programs. The first two are also obstacles.
+// Warnings about the tables of other programs. The first three are also obstacles.
 const (
 	ForeignDropPolicy       Reason = "FOREIGN_DROP_POLICY" // by a rule too, despite its name
 	ForeignTranslation      Reason = "FOREIGN_TRANSLATION"
+	ForeignNotrack          Reason = "FOREIGN_NOTRACK"
 	ForeignTablesUnreadable Reason = "FOREIGN_TABLES_UNREADABLE"
 )
 
@@ -108,7 +110,7 @@ const (
 	BridgedHairpin         Reason = "BRIDGED_HAIRPIN"
 	RepliesRoutedElsewhere Reason = "REPLIES_ROUTED_ELSEWHERE"
 	HostNotThere           Reason = "HOST_NOT_THERE"
-	NoNeighbourReply       Reason = "NO_ARP_REPLY"
+	NoNeighbourReply       Reason = "NO_ARP_REPLY" // also a warning, for the uplink's router
 )
 
 // Why a packet is dropped.

@@ -87,6 +87,7 @@ func (r *Reconciler) walk(job Job) error {
 	}
 	// The default route comes and goes with the uplink's address, and a moment without it must cut nothing.
 	routes.Fallback = job.Policy.Uplink
+	marked := routes.ForEachMark()
 
 	j := &judge{policy: job.Policy, routes: routes, departed: map[netip.Addr]bool{}, previous: r.judgedBy, ownsDNAT: job.OwnsDNAT, maySend: job.MaySend}
 	for _, addr := range job.Departed {
@@ -99,7 +100,7 @@ func (r *Reconciler) walk(job Job) error {
 		if !r.suspects.includes(f) {
 			return
 		}
-		d := j.decide(f)
+		d := j.decideByAnyRoute(f, marked)
 		r.carryOut(d, f)
 		staysCut := d.action == cut || d.action == leave && isCut(f)
 		if staysCut && r.cutBy == nil {

@@ -46,6 +46,28 @@ type judge struct {
 
 func isCut(f *conntrack.Flow) bool { return f.Mark&ruleset.DeniedMark != 0 }
 
+// lets reports whether the flow goes on as it is.
+func (d decision) lets(f *conntrack.Flow) bool {
+	return d.action == restore || d.action == leave && !isCut(f)
+}
+
+// decideByAnyRoute is decide for a machine that routes by packet marks, which a conntrack entry does not
+// have. The table let the flow begin, so it keeps the benefit of the doubt if some mark's routes let it go on.
+func (j *judge) decideByAnyRoute(f *conntrack.Flow, marked []ruleset.Routes) decision {
+	unmarked := j.decide(f)
+	if unmarked.lets(f) {
+		return unmarked
+	}
+	for _, routes := range marked {
+		other := *j
+		other.routes = routes
+		if d := other.decide(f); d.lets(f) {
+			return d
+		}
+	}
+	return unmarked
+}
+
 func (j *judge) decide(f *conntrack.Flow) decision {
 	if verdict, ok := j.openedByFormerTarget(f); ok {
 		return decision{retarget, f.Reply, verdict.DNAT, verdict.SNAT}
@@ -74,6 +96,9 @@ func (j *judge) decide(f *conntrack.Flow) decision {
 		return decision{action: j.forGateway(f, first)}
 	}
 	verdict := j.policy.Judge(first, j.routes)
+	if !f.DNAT().IsValid() && !verdict.DNAT.IsValid() && j.policy.MayBeBridged(first, &verdict) {
+		return decision{action: leave}
+	}
 	return decision{j.forTransit(f, &verdict), f.Original, verdict.DNAT, verdict.SNAT}
 }
 

@@ -71,6 +71,7 @@ const (
 	back
 	dnat
 	snat
+	untrack // it exempts the packet from conntrack, and the chain goes on
 )
 
 // Target is where a translation sends a flow. Its zero value is somewhere unknown.
@@ -104,7 +105,17 @@ type Effect struct {
 	MayDrop, MayPass bool
 	DNAT             []Target
 	SNAT             bool
+
+	endings actions // all the ways in which the chain may finish with the packet
 }
+
+// actions is a set of them.
+type actions uint
+
+func only(a action) actions { return 1 << a }
+
+// MustSNAT reports whether the chain translates the packet's source, whatever is not known about it.
+func (e Effect) MustSNAT() bool { return e.endings == only(snat) }
 
 // MustDrop reports whether the chain drops the packet, whatever is not known about it.
 func (e Effect) MustDrop() bool { return e.MayDrop && !e.MayPass }
@@ -141,6 +152,20 @@ func (r *Ruleset) SNAT(p Packet) []Effect {
 	return slices.DeleteFunc(effects, func(e Effect) bool { return !e.SNAT })
 }
 
+// Untracking returns the chains that exempt an arriving packet from conntrack, whatever is not known about it.
+func (r *Ruleset) Untracking(p Packet) (chains []*Chain) {
+	if r == nil {
+		return nil
+	}
+	for _, c := range r.chains {
+		isInTime := c.Hook == Prerouting && c.Priority < *nftables.ChainPriorityConntrack
+		if isInTime && c.Sees(p.Family) && c.effectOf(walk{packet: p, endsAtUntrack: true}).endings == only(untrack) {
+			chains = append(chains, c)
+		}
+	}
+	return chains
+}
+
 // MaySend reports whether some chain may translate the packet's destination to the given one.
 func (r *Ruleset) MaySend(p Packet, destination netip.AddrPort) bool {
 	leadsThere := func(t Target) bool { return t == Target{} || t.Of(p.Destination.Port()) == destination }
@@ -154,7 +179,7 @@ func (r *Ruleset) effects(p Packet, wanted func(*Chain) bool) (effects []Effect)
 	for _, c := range r.chains {
 		skipped := c.IsNAT && p.State == Established
 		if wanted(c) && c.Sees(p.Family) && !skipped {
-			effects = append(effects, c.effectOn(p))
+			effects = append(effects, c.effectOf(walk{packet: p}))
 		}
 	}
 	return effects
@@ -165,18 +190,26 @@ func (c *Chain) Sees(family spec.Family) bool {
 	return c.family == 0 || family == 0 || c.family == family
 }
 
-func (c *Chain) effectOn(p Packet) Effect {
-	w := walk{packet: p.at(c.Hook), effect: Effect{Chain: c}, returns: map[*Chain]bool{}}
+// effectOf takes a walk that has yet to begin through a base chain.
+func (c *Chain) effectOf(w walk) Effect {
+	w.packet = w.packet.at(c.Hook)
+	w.effect = Effect{Chain: c}
+	w.returns = map[*Chain]bool{}
+	policy := rule{action: accept}
+	if c.DropPolicy {
+		policy.action = drop
+	}
 	if w.mayReturnFrom(c) {
-		w.effect.MayDrop = w.effect.MayDrop || c.DropPolicy
-		w.effect.MayPass = w.effect.MayPass || !c.DropPolicy
+		w.note(policy)
 	}
 	return w.effect
 }
 
 // walk follows every way that one packet may take from a base chain.
 type walk struct {
-	packet  Packet
+	packet        Packet
+	endsAtUntrack bool // otherwise it passes over such rules
+
 	effect  Effect
 	returns map[*Chain]bool // of the chains visited, so that each is walked once
 }
@@ -191,7 +224,7 @@ func (w *walk) mayReturnFrom(c *Chain) bool {
 	reachesEnd := true
 	for _, r := range c.rules {
 		matches := all(r.tests...)(&w.packet)
-		if matches == no {
+		if matches == no || r.action == untrack && !w.endsAtUntrack {
 			continue
 		}
 		goesOn := false
@@ -217,6 +250,7 @@ func (w *walk) mayReturnFrom(c *Chain) bool {
 // note records the effect of a rule that ends the walk.
 func (w *walk) note(r rule) {
 	e := &w.effect
+	e.endings |= only(r.action)
 	e.MayDrop = e.MayDrop || r.action == drop || r.action == undecided
 	e.MayPass = e.MayPass || r.action != drop
 	e.SNAT = e.SNAT || r.action == snat

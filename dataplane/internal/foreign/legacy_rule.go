@@ -138,11 +138,11 @@ func (t LegacyTable) decode(info *legacyInfo, entries []entry) (base []*Chain) {
 		if c := chains[e.offset]; c != nil {
 			current = c
 		}
-		r, ends := t.action(e, chains)
+		r, matters := t.action(e, chains)
 		switch {
 		case policies[e.offset]:
 			current.DropPolicy = r.action == drop
-		case ends:
+		case matters:
 			r.tests = t.tests(e)
 			current.rules = append(current.rules, r)
 		}
@@ -157,7 +157,7 @@ func (t LegacyTable) priorityAt(hook Hook) nftables.ChainPriority {
 	return legacyPriorities[t.Name]
 }
 
-func (t LegacyTable) action(e entry, chains map[int]*Chain) (r rule, ends bool) {
+func (t LegacyTable) action(e entry, chains map[int]*Chain) (r rule, matters bool) {
 	if e.target.name != "" {
 		return xtTarget(e.target.name, nfprotos[t.Family], e.target.revision, e.target.data)
 	}

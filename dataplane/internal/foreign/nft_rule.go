@@ -73,9 +73,12 @@ func (d *decoder) decode(expressions []nfnl.Attrs) []rule {
 			}
 			d.tests = append(d.tests, d.lookup(a))
 		case "target":
-			if r, ends := xtTarget(a.Get(unix.NFTA_TARGET_NAME).Text(), d.family, a.Get(unix.NFTA_TARGET_REV).Uint(), a.Get(unix.NFTA_TARGET_INFO)); ends {
+			if r, matters := xtTarget(a.Get(unix.NFTA_TARGET_NAME).Text(), d.family, a.Get(unix.NFTA_TARGET_REV).Uint(), a.Get(unix.NFTA_TARGET_INFO)); matters {
 				return d.ending(r)
 			}
+		case "notrack":
+			untracking := d.ending(rule{action: untrack})
+			return append(untracking, d.decode(expressions[i+1:])...)
 		case "nat":
 			return d.ending(d.nat(a))
 		case "redir":
@@ -96,7 +99,7 @@ func (d *decoder) decode(expressions []nfnl.Attrs) []rule {
 // step decodes an expression after which the rule may go on.
 func (d *decoder) step(name string, a nfnl.Attrs) {
 	switch name {
-	case "counter", "log", "notrack", "flow_offload":
+	case "counter", "log", "flow_offload":
 	case "meta":
 		d.store(a.Get(unix.NFTA_META_DREG), metaValues[expr.MetaKey(a.Get(unix.NFTA_META_KEY).Uint())])
 	case "payload":

@@ -17,6 +17,7 @@ const (
 	addrtypeInvertDestination = 2
 	conntrackStateSNAT        = 1 << 6
 	conntrackStateDNAT        = 1 << 7
+	ctNotrack                 = 1
 	icmpAnyType               = 0xff
 )
 
@@ -131,13 +132,18 @@ func inStates(mask uint32) test {
 	}
 }
 
-// xtTarget returns what a target does, if it ends the packet's way through the table. LOG and MARK do not.
-func xtTarget(name string, family byte, revision uint64, data []byte) (r rule, ends bool) {
+// xtTarget returns what a target does, if it decides the packet's fate. LOG and MARK do not.
+func xtTarget(name string, family byte, revision uint64, data []byte) (r rule, matters bool) {
 	switch name {
 	case "REJECT":
 		return rule{action: drop}, true
 	case "NFQUEUE", "TPROXY":
 		return rule{action: undecided}, true
+	case "NOTRACK":
+		return rule{action: untrack}, true
+	case "CT":
+		flags := binary.NativeEndian.Uint16(padded(data, 2))
+		return rule{action: untrack}, flags&ctNotrack != 0
 	case "SNAT", "MASQUERADE":
 		return rule{action: snat}, true
 	case "REDIRECT":

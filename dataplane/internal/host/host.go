@@ -39,6 +39,7 @@ type Host struct {
 	sysctls   sysctls
 	tables    tableWatch
 	listeners listenerWatch
+	routers   routerWatch
 	drift     []string
 }
 
@@ -91,10 +92,10 @@ func (h *Host) SetRulesetVersion(version int) { h.ledger.setRuleset(version) }
 // SaveLedger stores what has been done since it was last stored.
 func (h *Host) SaveLedger() { h.ledger.save() }
 
-// Touched reports whether something that sends no event has changed: a sysctl,
-// or the listeners since they were as given. It is cheap enough to poll.
+// Touched reports whether something that sends no event has changed: a sysctl, a table's limit,
+// whether a router answers, or the listeners since they were as given. It is cheap enough to poll.
 func (h *Host) Touched(listeners []plan.Listener) bool {
-	return h.listeners.differFrom(listeners) || h.sysctlsTouched() || h.tables.changed() || h.ledger.saveErr != nil
+	return h.listeners.differFrom(listeners) || h.sysctlsTouched() || h.tables.changed() || h.routers.changed() || h.ledger.saveErr != nil
 }
 
 // TakeDrift returns the outside changes that have been undone since it was last called.

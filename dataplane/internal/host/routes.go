@@ -37,6 +37,7 @@ type Routes struct {
 	// Only the kernel can follow routing rules, or pick one of several paths. If there are any it is asked, once for each query.
 	kernel *netlink.Handle
 	asked  map[query]route
+	mark   uint32 // of the arriving packets that it is asked about
 }
 
 // route is the answer to a query. Its zero value is no route.
@@ -151,6 +152,22 @@ func (r *Routes) Equal(other *Routes) bool {
 	return slices.EqualFunc(r.all, other.all, netlink.Route.Equal) && reflect.DeepEqual(r.rules, other.rules)
 }
 
+// ForEachMark returns the routes as they are for packets with each mark that a routing rule names.
+func (r *Routes) ForEachMark() (all []ruleset.Routes) {
+	seen := map[uint32]bool{0: true}
+	for _, rule := range r.rules {
+		if seen[rule.Mark] {
+			continue
+		}
+		seen[rule.Mark] = true
+		marked := *r
+		marked.mark = rule.Mark
+		marked.asked = map[query]route{}
+		all = append(all, &marked)
+	}
+	return all
+}
+
 // Route implements ruleset.Routes.
 func (r *Routes) Route(addr netip.Addr) (link ruleset.Link, local bool) {
 	return r.Forward(0, netip.Addr{}, addr)
@@ -192,7 +209,11 @@ func (r *Routes) ask(q query) route {
 		return known
 	}
 	var found route
-	answer, err := r.kernel.RouteGetWithOptions(q.destination.AsSlice(), q.options())
+	options := q.options()
+	if q.in != 0 {
+		options.Mark = r.mark
+	}
+	answer, err := r.kernel.RouteGetWithOptions(q.destination.AsSlice(), options)
 	if err == nil && len(answer) > 0 {
 		found = routeOf(answer[0])
 	}

@@ -32,6 +32,16 @@ func (m *Machine) gatewayAddress(link ruleset.Link, addr netip.Addr, subnet neti
 	return withSubnet
 }
 
+// cloudRouteUnder finds the route of such a cloud, if the network is a part of its range in which the system has
+// no address. The gateway's address then brings a route of its own, which works only if those hosts answer ARP.
+func (m *Machine) cloudRouteUnder(n Network, family spec.Family) (_ Route, found bool) {
+	subnet := n.Addressing(family).Prefix
+	route, routed := m.routes.reaching(n.On.Index, subnet)
+	isLone := func(a Address) bool { return a.Prefix.IsSingleIP() }
+	isCloud := routed && route.Via.IsValid() && slices.ContainsFunc(m.systemAddresses(n.On.Index, route.Destination), isLone)
+	return route, isCloud && m.routes.ours[Address{n.On.Index, subnet}]
+}
+
 // systemAddresses returns those of a link's addresses in a subnet that the agent did not add.
 func (m *Machine) systemAddresses(link ruleset.Link, subnet netip.Prefix) (found []Address) {
 	for _, a := range m.systems {

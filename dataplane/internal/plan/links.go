@@ -98,6 +98,9 @@ func (l *Links) fitUplink(uplink *spec.Uplink, m *Machine) {
 	}
 	l.choosePrimary(m)
 	l.frame.Uplink = u.Link.Index
+	if u.Link.Bridge {
+		l.frame.BridgeMAC = u.Link.MAC
+	}
 	if len(ipv6) > 0 {
 		l.frame.Primary6 = slices.MinFunc(ipv6, compareAsPrimary6).Prefix.Addr()
 	}

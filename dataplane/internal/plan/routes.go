@@ -45,6 +45,7 @@ func (m *Machine) Describe(r Route) string {
 type routeTable struct {
 	sorted  []Route          // by address, then the widest first, then by metric
 	routers []Route          // one for each router and link
+	broad   []Route          // those of IPv4 that stand in for a part of a default route
 	ours    map[Address]bool // the subnets of those left out
 }
 
@@ -73,6 +74,10 @@ func newRouteTable(routes []Route, addresses []Assigned) routeTable {
 		if r.Via.IsValid() && !seen[router] {
 			seen[router] = true
 			t.routers = append(t.routers, r)
+		}
+		first := r.Destination.Addr()
+		if r.isBroad() && r.Destination.Bits() > 0 && first.Is4() && !first.IsMulticast() {
+			t.broad = append(t.broad, r)
 		}
 	}
 	return t
@@ -126,6 +131,16 @@ func (t routeTable) reaching(link ruleset.Link, subnet netip.Prefix) (_ Route, f
 // leadsTo reports whether the table has a route to a subnet over a link, the agent's or the system's.
 func (t routeTable) leadsTo(link ruleset.Link, subnet netip.Prefix) bool {
 	return t.ours[Address{link, subnet}] || len(t.covering(link, subnet)) > 0
+}
+
+// insideBroadRoutes returns an address in each IPv4 route that takes only a part of the Internet, as one of a VPN's two halves does.
+func (t routeTable) insideBroadRoutes() (addresses []netip.Addr) {
+	for _, r := range t.broad {
+		// The first /8 of a part may be 0.0.0.0/8, which is routed nowhere.
+		addr := netip.AddrFrom4([4]byte{r.Destination.Addr().As4()[0] + 1, 0, 0, 1})
+		addresses = append(addresses, addr)
+	}
+	return addresses
 }
 
 // defaultSource returns the address that a link's preferred IPv4 default route leaves from, if it has one.

@@ -32,6 +32,12 @@ func SomeHost(subnet netip.Prefix, gateway netip.Addr) netip.Addr {
 	return host
 }
 
+// Router is a next hop.
+type Router struct {
+	Link ruleset.Link
+	Addr netip.Addr
+}
+
 // wayOut is how one family of a network leaves for the Internet.
 type wayOut struct {
 	network Network
@@ -39,7 +45,7 @@ type wayOut struct {
 	routes  []Route
 }
 
-func (l *Links) lookUpWaysOut(lookup Lookup, family spec.Family) (all []wayOut) {
+func (l *Links) lookUpWaysOut(m *Machine, lookup Lookup, family spec.Family) (all []wayOut) {
 	for _, n := range l.Networks {
 		if !n.carries(family) {
 			continue
@@ -50,9 +56,29 @@ func (l *Links) lookUpWaysOut(lookup Lookup, family spec.Family) (all []wayOut) 
 		if len(routes) > 0 && !routes[0].isBroad() {
 			routes = lookup(n.On.Index, host, faraway[family][1])
 		}
+		if family == spec.IPv4 && len(routes) > 0 {
+			for _, addr := range m.routes.insideBroadRoutes() {
+				isNoNews := func(r Route) bool { return !r.isBroad() || slices.Contains(routes, r) }
+				routes = append(routes, slices.DeleteFunc(lookup(n.On.Index, host, addr), isNoNews)...)
+			}
+		}
 		all = append(all, wayOut{n, family, routes})
 	}
 	return all
+}
+
+// Routers returns the uplink's routers that hosts go out by.
+func (l *Links) Routers() (routers []Router) {
+	for _, way := range l.waysOut {
+		for _, r := range way.routes {
+			router := Router{r.Link, r.Via}
+			isNeeded := r.Link == l.frame.Uplink && r.Via.IsValid() && l.needsWayOut(way.network, way.family)
+			if isNeeded && !slices.Contains(routers, router) {
+				routers = append(routers, router)
+			}
+		}
+	}
+	return routers
 }
 
 // findDetours tells the table where a default route leads past the uplink, so that it does not blame those drops on the firewall.
@@ -60,7 +86,7 @@ func (l *Links) findDetours(m *Machine, lookup Lookup) {
 	if l.frame.Uplink == 0 {
 		return
 	}
-	l.waysOut = slices.Concat(l.lookUpWaysOut(lookup, spec.IPv4), l.lookUpWaysOut(lookup, spec.IPv6))
+	l.waysOut = slices.Concat(l.lookUpWaysOut(m, lookup, spec.IPv4), l.lookUpWaysOut(m, lookup, spec.IPv6))
 	for _, way := range l.waysOut {
 		for _, r := range way.routes {
 			if r.Link != l.frame.Uplink && r.Link != way.network.On.Index {
@@ -137,6 +163,10 @@ func (l *Links) SubnetWarnings(m *Machine, lookup Lookup) (found []*problem.Prob
 			if culprit := l.diversion(m, lookup, n, family); culprit != "" {
 				found = append(found, problem.Warning(problem.SubnetRoutedElsewhere,
 					"%s takes traffic for hosts of network %s away from %s", culprit, n.Name, n.On.Name))
+			}
+			if r, overrides := m.cloudRouteUnder(n, family); overrides {
+				found = append(found, problem.Warning(problem.RouteOverridden,
+					"the gateway asks %s for the hosts of network %s, though the system reaches them by the route \"%s\"", n.On.Name, n.Name, m.Describe(r)))
 			}
 		}
 	}

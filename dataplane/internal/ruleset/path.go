@@ -16,7 +16,7 @@ import (
 //	prerouting   ingress    first packet  judge a flow to a public port, then DNAT it   ingress.go
 //	input        local      every packet  keep invalid TCP from the gateway's stack     local.go
 //	input        no_socket  every packet  refuse new flows that nothing listens for     local.go
-//	forward      transit    every packet  check the source; judge all other new flows   transit.go, egress.go
+//	forward      transit    every packet  check the source; judge all other new flows   transit.go, egress.go, bridged.go
 //	postrouting  outbound   first packet  SNAT                                          snat.go, exits.go
 //	postrouting  last_look  every packet  let no private source out                     snat.go
 //

@@ -33,12 +33,13 @@ type Policy struct {
 
 // Frame is the part of a policy that the table's fixed chains are made of: the links and their addresses.
 type Frame struct {
-	Uplink   Link
-	IPv6     bool       // the spec uses it
-	Primary6 netip.Addr // what masqueraded prefixes leave from
-	Networks []Network
-	Closed   []Link // of networks that have failed: nothing passes them
-	Detours  []Detour
+	Uplink    Link
+	BridgeMAC spec.MAC   // the uplink's, if that is a bridge
+	IPv6      bool       // the spec uses it
+	Primary6  netip.Addr // what masqueraded prefixes leave from
+	Networks  []Network
+	Closed    []Link // of networks that have failed: nothing passes them
+	Detours   []Detour
 
 	hasStaticNATs bool
 }

@@ -33,6 +33,7 @@ func (c *compiler) transit() {
 			rule(oif.is(link.bytes()...), drop(problem.NetworkFailed)))
 	}
 	rules = append(rules, c.ownSources(goTo("flows"))...)
+	rules = append(rules, c.bridged()...)
 	outside := spec.Everywhere.Without(spec.RangesOf(c.prefixes()...))
 	for _, f := range c.families {
 		rules = append(rules, rule(c.isUplink(iif), f.only(), c.among(f.saddr, outside.Of(f.version)), goTo("flows")))

@@ -1,0 +1,62 @@
+package ruleset
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// The uplink may be a bridge with other machines on it, such as a hypervisor's guests. With br_netfilter, the frames
+// that it switches between them cross transit too, as if routed from the uplink to the uplink. They are not the agent's to judge.
+
+var (
+	fromEthernet   = meta(nftables.TypeIFIndex, expr.MetaKeyIIFTYPE).is(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...)
+	destinationMAC = header(nftables.TypeEtherAddr, expr.PayloadBaseLLHeader, 0)
+
+	// The links that a packet's two addresses are routed to, or 0.
+	sourceRoute      = routeOf(expr.Fib{FlagSADDR: true})
+	destinationRoute = routeOf(expr.Fib{FlagDADDR: true})
+
+	neverRouted = []netip.Prefix{netip.MustParsePrefix("224.0.0.0/3"), netip.MustParsePrefix("ff00::/8"), netip.MustParsePrefix("fe80::/10")}
+)
+
+func routeOf(lookup expr.Fib) field {
+	return field{kind: nftables.TypeIFIndex, fetch: func(r uint32) expr.Any {
+		fib := lookup
+		fib.Register = r
+		fib.ResultOIF = true
+		return &fib
+	}}
+}
+
+// bridged returns transit's rule for those frames, if there can be any.
+func (c *compiler) bridged() []Rule {
+	if c.BridgeMAC.IsZero() {
+		return nil
+	}
+	rules := []Rule{rule(ctState.lacks(expr.CtStateBitNEW), accept)}
+	for _, prefix := range neverRouted {
+		rules = append(rules, rule(to(prefix), accept))
+	}
+	// A new flow leaves a conntrack entry. With an address that is behind
+	// the gateway, the same packet sent to the gateway's MAC would then pass.
+	for _, prefix := range c.prefixes() {
+		rules = append(rules, rule(from(prefix), back), rule(to(prefix), back))
+	}
+	for _, route := range []field{sourceRoute, destinationRoute} {
+		rules = append(rules, rule(route.compare(expr.CmpOpNeq, native(0)), route.compare(expr.CmpOpNeq, c.Uplink.bytes()), back))
+	}
+	c.chain("bridged", Hook{}, append(rules, accept)...)
+
+	forAnother := rule(fromEthernet, destinationMAC.compare(expr.CmpOpNeq, c.BridgeMAC[:]))
+	return []Rule{rule(c.isUplink(iif), c.isUplink(oif), forAnother, jump("bridged"))}
+}
+
+// MayBeBridged reports whether a live flow that is not translated may be one of those. Its entry does not tell.
+func (p *Policy) MayBeBridged(first Packet, v *Verdict) bool {
+	isOutside := !p.Inside(first.Source.Addr()) && !p.Inside(first.Destination.Addr())
+	return !p.BridgeMAC.IsZero() && first.In == p.Uplink && v.Out == p.Uplink && isOutside
+}
