@@ -1,6 +1,7 @@
 # Reading and changing the gateway.
 
-status() { gwagent status --json | jq -er "$1"; }
+# jq 1.6 succeeds on empty input, as when no agent answers.
+status() { local json; json=$(gwagent status --json) && jq -er "$1" <<<"$json"; }
 
 # warns_of [REASON...] holds if the status has just these warnings.
 warns_of() { [ "$(status '[.warnings[].reason] | join(" ")')" = "$*" ]; }
