@@ -62,9 +62,13 @@ record-release: $(CACHE)/releases/$(RELEASE)/bin/gwagent
 test-vm: build $(NFPM)
 	NFPM=$(NFPM) vmtest/run $(VERSION) $(STORIES)
 
+# Each target is a package, a colon and a function. As in: make fuzz FUZZ=dhcpd:FuzzDHCPv6
+FUZZ ?= dhcpd:FuzzPackets dhcpd:FuzzDHCPv6 dhcpd:FuzzNeighbourDiscovery internal/dnsd:FuzzQuery \
+	internal/boltfile:FuzzRead internal/cli/specfile:FuzzLoad internal/cli/dnsmasq:FuzzImport
 fuzz:
-	go test ./dhcpd -run '^$$' -fuzz FuzzPackets -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
-	go test ./internal/cli/specfile -run '^$$' -fuzz FuzzLoad -fuzztime $(FUZZTIME) -fuzzminimizetime 2s
+	for target in $(FUZZ); do \
+		go test ./$${target%:*} -run '^$$' -fuzz $${target#*:} -fuzztime $(FUZZTIME) -fuzzminimizetime 2s $(TESTFLAGS) || exit; \
+	done
 
 # Each benchmark takes its own samples, so it runs once. Only they need the peers.
 bench: export GWAGENT_TEST_PEERS := kea-dhcp4-server kea-admin dnsmasq-base iptables

@@ -64,7 +64,7 @@ func (m *Meter) Read(g *spec.Gateway) (*Counters, error) {
 	defer m.mu.Unlock()
 	var portsErr, overLimitErr, drainingErr error
 	c.ports, portsErr = m.table.Tallies(ruleset.ConnectionSets...)
-	c.overLimit, overLimitErr = m.table.Tallies(ruleset.OverLimit)
+	c.overLimit, overLimitErr = m.table.Tallies(ruleset.OverLimitSets...)
 	c.draining, drainingErr = m.countDraining(g)
 	return c, errors.Join(totalsErr, portsErr, overLimitErr, drainingErr)
 }
@@ -118,7 +118,7 @@ func (c *Counters) Drops() iter.Seq2[problem.Reason, uint64] {
 	}
 }
 
-// OverLimit yields, in address order, the network's hosts that have lately been over its limit, and their drops.
+// OverLimit yields, in a fixed order, the network's hosts that have lately been over its limit, and their drops.
 func (c *Counters) OverLimit(n *spec.Network) iter.Seq2[netip.Addr, uint64] {
 	return func(yield func(netip.Addr, uint64) bool) {
 		if n.NAT.MaxConnections == 0 {

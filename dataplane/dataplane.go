@@ -75,8 +75,16 @@ func Open(config Config) (*Dataplane, error) {
 	d.table = nft.New(ownership, d.progress)
 	d.flows = flows.New(d.host.Routes, d.progress)
 	d.others = newOtherTables(d.table, d.progress)
+	if !d.host.HadLedger() {
+		if hasTable, _ := d.table.Exists(); hasTable { // the first pass reports a kernel that does not answer
+			d.host.LedgerIsMissing()
+		}
+	}
 	return d, nil
 }
+
+// HasRunBefore reports whether an agent had put a spec in force with this state directory, in this boot or an earlier one.
+func (d *Dataplane) HasRunBefore() bool { return d.host.HadLedger() }
 
 // Close leaves everything in force.
 func (d *Dataplane) Close() error {

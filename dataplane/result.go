@@ -52,6 +52,7 @@ type Network struct {
 	Pool    []netip.Addr // the public addresses that hosts leave from
 	Ready   bool         // the link is up and has the gateway's address, so hosts can be served
 	IPv6    bool         // and over IPv6 too
+	OnLink  bool         // the gateway finds its hosts by ARP, and not through a router or a tunnel
 }
 
 // result sums the pass up. err is what kept the policy from being put in force.
@@ -107,8 +108,9 @@ func (r *Result) readBack(n plan.Network) Network {
 	hasAll := len(r.machine.Missing(addresses)) == 0
 	return Network{
 		Spec: n.Network, Problem: r.orRefusal(n.Problem), Link: link, Pool: n.Pool,
-		Ready: link.Up && hasIPv4,
-		IPv6:  n.HasIPv6 && hasAll,
+		Ready:  link.Up && hasIPv4,
+		IPv6:   n.HasIPv6 && hasAll,
+		OnLink: hasIPv4 && !addresses[0].Prefix.IsSingleIP() && !link.MAC.IsZero(),
 	}
 }
 

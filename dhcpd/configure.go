@@ -40,6 +40,7 @@ func (s *Server) Configure(delta *spec.Delta) {
 		}
 		hosts.reroutes.addAll()
 		r.networks = networks
+		r.reviewNotices(delta)
 		for host := range r.waiting {
 			r.wake(now, host)
 		}

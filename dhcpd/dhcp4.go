@@ -6,14 +6,35 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
+	"github.com/gwagent/gwagent/internal/problem"
 )
 
 var broadcast4 = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 
+func (req *request4) isDirect() bool { return req.client.Direct }
+
+func (req *request4) admit(r *responder, now Instant) bool {
+	n := r.networks[req.host.Network]
+	if n == nil || !req.isForUs(r.book, n) {
+		return false
+	}
+	if r.book.MaySpeakFor(req.sender, req.host, n.DHCP.Relays) {
+		return true
+	}
+	// A host with two cards on the link may send one card's renewal out of the other. It rebinds at T2, from the right one.
+	l := r.book.LeaseOf(req.host)
+	mayBeSecondCard := l != nil && l.Addr == req.clientAddr && req.sentTo != broadcast4 && !req.relay.IsValid()
+	if !mayBeSecondCard {
+		r.notice(now, n, problem.Warning(problem.DHCPRelayRefused,
+			"on network %s, %s has sent DHCP in another host's name, and is ignored; if it is a relay, list it in dhcp.relays", n.Name, req.sender))
+	}
+	return false
+}
+
 // answer is RFC 2131, section 4.3.
 func (req *request4) answer(r *responder, now Instant) (_ reply, wait bool) {
 	n := r.networks[req.host.Network]
-	if n == nil || !n.DHCP.Enabled || !req.isForUs(r.book, n) {
+	if n == nil || !n.DHCP.Enabled {
 		return nil, false
 	}
 	server := req.knownServer(r.book, n)
@@ -43,7 +64,12 @@ func (req *request4) answer(r *responder, now Instant) (_ reply, wait bool) {
 
 	switch answer.Verdict {
 	case lease.Grant:
-		return grant4{req, n, answer}, false
+		settings, whole := req.settingsFrom(n.settings4)
+		if !whole {
+			r.notice(now, n, problem.Warning(problem.DHCPReplyTooLarge,
+				"a client on network %s takes no reply over %d bytes, so it gets only some of dhcp.dns_servers, routes and dns_search", n.Name, req.maxReply()))
+		}
+		return grant4{req, n, answer, settings}, false
 	case lease.Refuse:
 		r.pauseAfterNAK(now, req.host)
 		return nak4{req, server}, false
@@ -107,7 +133,7 @@ func (req *request4) answerRequest(r *responder, now Instant, n *network, ask le
 		return r.book.Select(now, ask)
 	default: // SELECTING another server's
 		r.book.CancelOffer(req.host)
-		r.noteRival(now, rival{server: req.serverID, client: req.host})
+		r.notice(now, n, problem.Warning(problem.ForeignDHCPServer, "a client on network %s chose another DHCP server, %s", n.Name, req.serverID))
 		return lease.Answer{Verdict: lease.Ignore}
 	}
 }

@@ -2,8 +2,10 @@ package dhcpd
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/hmac"
 	"crypto/md5"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/gwagent/gwagent/dhcpd/internal/wire"
 	"github.com/gwagent/gwagent/internal/spec"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 func TestAHostnameBecomesOneLabel(t *testing.T) {
@@ -128,4 +131,51 @@ func TestAnOfferFollowsANAKOnlyAfterAPause(t *testing.T) {
 	if offered := addr4(only(t, r.pass(nakPause)).YourIPAddr); offered != ip("10.77.0.20") {
 		t.Errorf("offered %s", offered)
 	}
+}
+
+func TestAHostIsNamedByItsFQDNIfItSendsNoHostName(t *testing.T) {
+	for fqdn, want := range map[string]string{
+		"\x05\x00\x00\x04web1\x07example\x03com\x00": "web1",
+		"\x01\xff\xffweb1.example.com":               "web1",
+		"\x05\x00\x00\x3fweb1":                       "",
+		"\x05\x00\x00":                               "",
+		"\x05":                                       "",
+	} {
+		m, err := decode(message(dhcpv4.MessageTypeRequest, macA, dhcpv4.WithGeneric(dhcpv4.OptionFQDN, []byte(fqdn))))
+		check(t, err)
+		equal(t, fmt.Sprintf("the name in %q", fqdn), hostname4(m), want)
+	}
+}
+
+func TestAReplyIsNoLargerThanItsClientTakes(t *testing.T) {
+	withRoutes := func(count int) *pb.Spec {
+		source := specWith()
+		for n := range count {
+			source.Networks[0].Dhcp.Routes = append(source.Networks[0].Dhcp.Routes, &pb.Route{Destination: fmt.Sprintf("10.100.%d.0/24", n)})
+		}
+		return source
+	}
+	asks := dhcpv4.WithRequestedOptions(dhcpv4.OptionClasslessStaticRoute, dhcpv4.OptionDNSDomainSearchList, dhcpv4.OptionSubnetMask, dhcpv4.OptionRouter)
+	id := dhcpv4.WithOption(dhcpv4.OptClientIdentifier(make([]byte, 19)))
+	outcomes := map[bool]bool{}
+	for routes := 0; routes <= 120; routes++ {
+		for _, limit := range []uint16{0, 300, 576, 800, 1500} {
+			r := newRig(t, withRoutes(routes))
+			modifiers := []dhcpv4.Modifier{asks, id, nonceCapable, dhcpv4.WithGeneric(dhcpv4.OptionRapidCommit, nil)}
+			if limit > 0 {
+				modifiers = append(modifiers, dhcpv4.WithOption(dhcpv4.OptMaxMessageSize(limit)))
+			}
+			sent := r.deliver(message(dhcpv4.MessageTypeDiscover, macA, modifiers...))
+			reply := only(t, sent)
+			whole := len(reply.ClasslessStaticRoute()) == routes+2 && reply.DomainSearch() != nil
+			outcomes[whole] = true
+
+			fits := len(sent[0]) <= max(minMessageSize, int(cmp.Or(limit, 1500)))
+			hadRoom := limit == 0 || limit == 1500 || routes < 20
+			if !fits || reply.Router() == nil || hadRoom && !whole || whole != (len(r.warnings()) == 0) {
+				t.Fatalf("with %d routes and a limit of %d: %d bytes, the warnings %v, and\n%s", routes, limit, len(sent[0]), r.warnings(), reply.Summary())
+			}
+		}
+	}
+	equal(t, "the outcomes", len(outcomes), 2)
 }

@@ -10,6 +10,10 @@ import (
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
 )
 
+// A DHCPv6 host is the sender of the frame, so nobody can speak for another.
+func (*request6) admit(*responder, Instant) bool { return true }
+func (*request6) isDirect() bool                 { return true }
+
 // answer is RFC 8415, section 18.3.
 func (req *request6) answer(r *responder, now Instant) (_ reply, wait bool) {
 	n := r.networks[req.host.Network]

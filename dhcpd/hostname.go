@@ -18,3 +18,11 @@ func cleanHostname(raw string) string {
 	}
 	return label
 }
+
+// firstLabel takes a name as DNS encodes it, with each label after its length.
+func firstLabel(name []byte) []byte {
+	if len(name) == 0 || int(name[0]) >= len(name) {
+		return nil
+	}
+	return name[1:][:name[0]]
+}

@@ -1,6 +1,9 @@
 package dhcpd
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
 	"iter"
 	"net/netip"
 	"time"
@@ -20,9 +23,9 @@ type Hosts struct {
 	leases   *lease.View
 	reroutes rerouteLog
 
-	fileDamage error                    // why the stored leases were lost
-	storeErr   error                    // why leases cannot be stored
-	rivals     map[spec.Name]netip.Addr // another DHCP server, by network
+	fileLoss error // why the stored leases were lost
+	storeErr error // why leases cannot be stored
+	notices  map[noticeKey]*problem.Problem
 
 	clock clock
 	links *linkSet
@@ -97,21 +100,37 @@ func (h *Hosts) Health() Health {
 	warn := func(reason problem.Reason, format string, args ...any) {
 		health.Warnings = append(health.Warnings, problem.Warning(reason, format, args...))
 	}
-	if h.fileDamage != nil {
-		warn(problem.LeasesLost, "%v; it is set aside, and hosts are adopted as they renew", h.fileDamage)
+	if errors.Is(h.fileLoss, fs.ErrNotExist) {
+		warn(problem.LeasesLost, "leases.db is missing, and with it every lease; hosts are adopted as they renew")
+	} else if h.fileLoss != nil {
+		warn(problem.LeasesLost, "%v; it is set aside with every lease, and hosts are adopted as they renew", h.fileLoss)
 	}
 	if h.storeErr != nil {
 		warn(problem.LeaseStoreFailing, "new hosts and moves wait, because leases cannot be stored: %v", h.storeErr)
 	}
 	for _, n := range h.gateway.Networks() {
 		for _, family := range n.Families() {
-			if health.Pools[scopeOf(n, family)].Exhausted {
-				warn(problem.PoolExhausted, "network %s has no free IPv%d address for a new host", n.Name, family)
+			if pool := health.Pools[scopeOf(n, family)]; pool.Exhausted {
+				warn(problem.PoolExhausted, "network %s has no free IPv%d address for a new host%s", n.Name, family, blameFor(pool))
 			}
 		}
-		if server, ok := h.rivals[n.Name.Key()]; ok {
-			warn(problem.ForeignDHCPServer, "a client on network %s chose another DHCP server, %s", n.Name, server)
+		for _, reason := range noticeReasons {
+			if notice := h.notices[noticeKey{n.Name.Key(), reason}]; notice != nil {
+				health.Warnings = append(health.Warnings, notice)
+			}
 		}
 	}
 	return health
+}
+
+// blameFor names a machine that answers for most of a pool, as one with proxy ARP does.
+func blameFor(pool *Usage) string {
+	answered := map[spec.MAC]int{}
+	for _, c := range pool.Conflicts {
+		answered[c.MAC]++
+		if c.Reason == problem.AnswersProbe && answered[c.MAC] > pool.Size/2 {
+			return fmt.Sprintf("; %s answers for most of the pool", c.MAC)
+		}
+	}
+	return ""
 }

@@ -152,7 +152,7 @@ func TestAnotherServerIsAWarningForAWhile(t *testing.T) {
 	r := newRig(t, specWith())
 	r.lease(macA, "10.77.0.100", dhcpv4.WithOption(dhcpv4.OptServerIdentifier(ip("10.77.0.2").AsSlice())))
 	warned := r.Hosts()
-	r.pass(rivalMemory + time.Second)
+	r.pass(noticeMemory + time.Second)
 
 	equal(t, "the warning", warned.Health().Warnings[0].Reason, problem.ForeignDHCPServer)
 	equal(t, "the number of warnings later", len(r.Hosts().Health().Warnings), 0)

@@ -121,7 +121,7 @@ func (l *link) holdPort6() error {
 
 func (l *link) startReading(s *Server) {
 	for _, in := range l.inputs {
-		r := &reader{server: s, link: l}
+		r := &reader{server: s, link: l, mute: in.tap.Mute}
 		l.readers.Go(func() {
 			err := in.tap.Read(func(sender spec.MAC, packet []byte) { in.receive(r, sender, packet) })
 			l.readErr.Store(&err)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
 	"github.com/gwagent/gwagent/internal/problem"
@@ -23,16 +24,19 @@ func (s *Server) ChoosePins(delta *spec.Delta) (spec.Pins, spec.Violations) {
 	}
 
 	p := &pinner{
-		delta:     delta,
-		responder: s.responder,
-		leases:    s.Hosts().leases,
-		freed:     freedBy(delta),
-		pins:      spec.Pins{},
-		chosen:    map[netip.Addr]bool{},
-		cursors:   map[Scope]netip.Addr{},
+		delta:      delta,
+		responder:  s.responder,
+		links:      s.links,
+		neighbours: sync.OnceValue(s.neighboursByMAC),
+		leases:     s.Hosts().leases,
+		freed:      freedBy(delta),
+		pins:       spec.Pins{},
+		chosen:     map[netip.Addr]bool{},
+		cursors:    map[Scope]netip.Addr{},
 	}
 	// Every reservation gets its turn at one source before any tries the next, weaker one.
 	unpinned = p.pinFrom(p.leasedAddress, unpinned)
+	unpinned = p.pinFrom(p.sightedAddress, unpinned)
 	unpinned = p.pinFrom(p.earlierAddress, unpinned)
 	unpinned = p.pinFrom(p.spareAddress, unpinned)
 
@@ -63,10 +67,12 @@ func (r pinRequest) poolIsFull() spec.Violation {
 
 // pinner chooses the pins of one write. It takes the responder's lock for one question at a time.
 type pinner struct {
-	delta     *spec.Delta
-	responder *responder
-	leases    *lease.View
-	freed     []netip.Addr
+	delta      *spec.Delta
+	responder  *responder
+	links      *linkSet
+	neighbours func() map[spec.MAC][]netip.Addr
+	leases     *lease.View
+	freed      []netip.Addr
 
 	pins    spec.Pins
 	chosen  map[netip.Addr]bool

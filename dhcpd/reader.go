@@ -1,8 +1,6 @@
 package dhcpd
 
 import (
-	"net/netip"
-
 	"github.com/mdlayher/ndp"
 	"golang.org/x/sys/unix"
 
@@ -12,17 +10,37 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// chaddrOffset is where the client's MAC is in a DHCPv4 message.
-const chaddrOffset = 28
+const (
+	// chaddrOffset is where the client's MAC is in a DHCPv4 message.
+	chaddrOffset = 28
+	// floodSize is the number of messages in one second after which their sender is muted.
+	floodSize = 10 * wire.MessagesPerSecond
+)
 
 // reader is the goroutine of one socket. It limits and parses what comes in, and passes the rest on.
 type reader struct {
 	server *Server
 	link   *link
-	limit  wire.SenderLimit
+	mute   func(sender spec.MAC)
+	meter  wire.Meter
 }
 
-func (r *reader) withinLimit(mac spec.MAC) bool { return r.limit.Allow(mac, r.server.clock.now()) }
+// withinLimit counts a message that sender has sent in client's name.
+func (r *reader) withinLimit(sender, client spec.MAC) bool {
+	n := r.server.Hosts().gateway.Network(r.link.scope.Network)
+	if n == nil {
+		return false
+	}
+	isRelay := n.DHCP.Relays.Lists(sender)
+	if n.DHCP.Relays.Restricted && !isRelay {
+		client = sender // it gains nothing by inventing clients
+	}
+	count := r.meter.Count(wire.Source{Sender: sender, Client: client}, r.server.clock.now())
+	if count%floodSize == 0 && client == sender && !isRelay {
+		r.mute(sender)
+	}
+	return count <= wire.MessagesPerSecond
+}
 
 func (r *reader) submit(host lease.Host, req request) {
 	r.server.update(func(now Instant) { r.server.responder.receive(now, host, req) })
@@ -30,11 +48,11 @@ func (r *reader) submit(host lease.Host, req request) {
 
 func (r *reader) receiveDHCP4(sender spec.MAC, packet []byte) {
 	d, ok := wire.ParseUDP4(packet)
-	if !ok || len(d.Payload) < chaddrOffset+len(spec.MAC{}) {
-		return
+	client := sender
+	if len(d.Payload) >= chaddrOffset+len(client) {
+		client = spec.MAC(d.Payload[chaddrOffset:])
 	}
-	// The limit is on the client, not on the frame's sender: a relay speaks for many.
-	if !r.withinLimit(spec.MAC(d.Payload[chaddrOffset:])) {
+	if !r.withinLimit(sender, client) || !ok {
 		return
 	}
 	if req, ok := parseRequest4(r.link.scope, sender, d); ok {
@@ -45,21 +63,13 @@ func (r *reader) receiveDHCP4(sender spec.MAC, packet []byte) {
 }
 
 func (r *reader) receiveARP(sender spec.MAC, packet []byte) {
-	addr := neighbour.Claim(unix.ETH_P_ARP, packet)
-	r.link.prober.Heard(addr, sender) // even from a machine that floods
-	if sender.IsHost() && r.withinLimit(sender) {
-		r.overhear(sender, addr)
-	}
+	r.overhear(sender, neighbour.ReadClaim(unix.ETH_P_ARP, packet))
 }
 
 func (r *reader) receiveIPv6(sender spec.MAC, packet []byte) {
-	addr := neighbour.Claim(unix.ETH_P_IPV6, packet)
-	r.link.prober.Heard(addr, sender) // even from a machine that floods
-	if !sender.IsHost() || !r.withinLimit(sender) {
+	if !r.overhear(sender, neighbour.ReadClaim(unix.ETH_P_IPV6, packet)) {
 		return
 	}
-	r.overhear(sender, addr)
-
 	if d, isUDP := wire.ParseUDP6(packet); isUDP {
 		r.receiveDHCP6(sender, d)
 		return
@@ -81,10 +91,20 @@ func (r *reader) receiveDHCP6(sender spec.MAC, d wire.Datagram) {
 	}
 }
 
-// overhear tells the book of the address, if any, that a machine shows it is using.
-func (r *reader) overhear(sender spec.MAC, addr netip.Addr) {
-	if addr.IsGlobalUnicast() {
-		user := lease.Host{Scope: r.link.scope, MAC: sender}
-		r.server.update(func(now Instant) { r.server.responder.book.Overheard(now, user, addr) })
+// overhear passes on what a frame says about an address, and reports whether its sender is a host within its limit.
+func (r *reader) overhear(sender spec.MAC, claim neighbour.Claim) bool {
+	r.link.prober.Heard(claim.InUse(), sender) // even from a machine that is over its limit
+	if !r.withinLimit(sender, sender) || !sender.IsHost() || sender == r.link.mac {
+		return false
 	}
+	user := lease.Host{Scope: r.link.scope, MAC: sender}
+	switch {
+	case claim.InUse() == neighbour.Router:
+		r.server.update(func(now Instant) {
+			r.server.responder.noticeImpostor(now, lease.Impostor{Host: user, Addr: claim.Addr})
+		})
+	case claim.Addr.IsGlobalUnicast():
+		r.server.update(func(now Instant) { r.server.responder.book.Overheard(now, user, lease.Hearing(claim)) })
+	}
+	return true
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"maps"
 	"net/netip"
-	"slices"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/iana"
@@ -15,20 +14,20 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-const (
-	// minMessageSize is the largest packet that every client must accept.
-	minMessageSize = 576
-	// usualOptions is room for a reply's options, since growing their map is a tenth of its cost.
-	usualOptions = 14
-)
+// usualOptions is room for a reply's options, since growing their map is a tenth of its cost.
+const usualOptions = 14
+
+// echoedOptions are those that RFC 6842 and RFC 3046 want back.
+var echoedOptions = []dhcpv4.OptionCode{dhcpv4.OptionClientIdentifier, dhcpv4.OptionRelayAgentInformation}
 
 func (req *request4) scope() Scope { return req.host.Scope }
 
 // grant4 is an OFFER or an ACK. The answer to an INFORM has no address.
 type grant4 struct {
 	*request4
-	network *network
-	granted lease.Answer
+	network  *network
+	granted  lease.Answer
+	settings dhcpv4.Options
 }
 
 func (g grant4) frames() []frame {
@@ -74,22 +73,8 @@ func (g grant4) encode() encoded4 {
 	if !g.granted.Nonce.IsZero() {
 		m.UpdateOption(authentication(carriesNonce, g.granted.Nonce))
 	}
-	return encoded4{kind, g.network.Address, g.withSettings(m, g.network.settings4)}
-}
-
-// withSettings encodes m with all the settings or, if that is more than the
-// client takes, with those that it asked for.
-func (req *request4) withSettings(m *dhcpv4.DHCPv4, settings dhcpv4.Options) []byte {
-	maps.Copy(m.Options, settings)
-	payload := m.ToBytes()
-	limit, _ := req.MaxMessageSize()
-	fits := wire.IPv4HeaderLen+wire.UDPHeaderLen+len(payload) <= max(int(limit), minMessageSize)
-	asked := req.Options.Get(dhcpv4.OptionParameterRequestList)
-	if fits || asked == nil {
-		return payload
-	}
-	maps.DeleteFunc(m.Options, func(code uint8, _ []byte) bool { return settings[code] != nil && !slices.Contains(asked, code) })
-	return m.ToBytes()
+	maps.Copy(m.Options, g.settings)
+	return encoded4{kind, g.network.Address, m.ToBytes()}
 }
 
 // nak4 refuses a request.
@@ -120,8 +105,7 @@ func (req *request4) newReply(server netip.Addr, kind dhcpv4.MessageType) *dhcpv
 	m := newMessage4(server, kind, req.host.MAC, req.client.XID)
 	m.Flags = req.Flags
 	m.GatewayIPAddr = req.GatewayIPAddr
-	// RFC 6842 and RFC 3046 want these back.
-	for _, code := range []dhcpv4.OptionCode{dhcpv4.OptionClientIdentifier, dhcpv4.OptionRelayAgentInformation} {
+	for _, code := range echoedOptions {
 		if value := req.Options.Get(code); len(value) > 0 {
 			m.Options[code.Code()] = value
 		}

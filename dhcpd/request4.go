@@ -43,7 +43,8 @@ func parseRequest4(scope Scope, sender spec.MAC, d wire.Datagram) (*request4, bo
 		DHCPv4: m,
 		host:   lease.Host{Scope: scope, MAC: spec.MAC(m.ClientHWAddr)},
 		client: lease.Client{
-			Hostname:  cleanHostname(string(m.Options.Get(dhcpv4.OptionHostName))),
+			Hostname:  hostname4(m),
+			Direct:    sender == spec.MAC(m.ClientHWAddr),
 			XID:       binary.BigEndian.Uint32(m.TransactionID[:]),
 			IgnoresT1: bytes.HasPrefix(m.Options.Get(dhcpv4.OptionClassIdentifier), []byte("udhcp")),
 		},
@@ -58,6 +59,24 @@ func parseRequest4(scope Scope, sender spec.MAC, d wire.Datagram) (*request4, bo
 		rand.Read(req.client.Nonce[:]) // kept only if its lease has none
 	}
 	return req, true
+}
+
+// hostname4 is the name in option 12 or, failing that, in the client FQDN option (RFC 4702).
+func hostname4(m *dhcpv4.DHCPv4) string {
+	const (
+		nameOffset   = 3    // after a byte of flags, and two that are obsolete
+		flagInLabels = 0x04 // otherwise the name is text
+	)
+	name := m.Options.Get(dhcpv4.OptionHostName)
+	fqdn := m.Options.Get(dhcpv4.OptionFQDN)
+	switch {
+	case len(name) > 0 || len(fqdn) <= nameOffset:
+	case fqdn[0]&flagInLabels != 0:
+		name = firstLabel(fqdn[nameOffset:])
+	default:
+		name = fqdn[nameOffset:]
+	}
+	return cleanHostname(string(name))
 }
 
 // addr4 returns the unset address for 0.0.0.0, and for anything that is not IPv4.

@@ -130,14 +130,7 @@ func hostname6(m *dhcpv6.Message) string {
 	if option == nil {
 		return ""
 	}
-	// A byte of flags, the length of the first label, and the labels.
 	data := option.ToBytes()
-	if len(data) < 2 {
-		return ""
-	}
-	length, labels := int(data[1]), data[2:]
-	if length > len(labels) {
-		return ""
-	}
-	return cleanHostname(string(labels[:length]))
+	name := data[min(1, len(data)):] // after a byte of flags
+	return cleanHostname(string(firstLabel(name)))
 }

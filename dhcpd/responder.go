@@ -1,14 +1,14 @@
 package dhcpd
 
 import (
-	"maps"
-	"net/netip"
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
 	"github.com/gwagent/gwagent/dhcpd/internal/leasedb"
+	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -20,8 +20,6 @@ const (
 	// nakPause lets a host finish dropping its address before it is offered the next.
 	// If a lease overtakes that, systemd-networkd 252 can never use the old address again.
 	nakPause = 200 * time.Millisecond
-	// rivalMemory is how long the status warns of another DHCP server.
-	rivalMemory = 10 * time.Minute
 )
 
 // responder decides the answers to clients. Its lock is the one that every client
@@ -36,7 +34,7 @@ type responder struct {
 	networks  map[spec.Name]*network // by key
 	waiting   map[lease.Host]waiter
 	paused    map[lease.Host]Instant // until when, after a NAK
-	rivalSeen map[spec.Name]Instant
+	noticed   map[noticeKey]noticeTimes
 	tickEvery time.Duration
 
 	// The results of the update that is under way.
@@ -46,6 +44,10 @@ type responder struct {
 
 // request is a client's message in either protocol.
 type request interface {
+	// admit runs under the responder's lock, and reports whether the message is for us and its sender may speak for its host.
+	admit(r *responder, now Instant) bool
+	// isDirect reports whether its host has sent it itself.
+	isDirect() bool
 	// answer runs under the responder's lock. The reply is nil if there is none. With
 	// wait, answer is called again when the book wakes the host.
 	answer(r *responder, now Instant) (_ reply, wait bool)
@@ -62,18 +64,12 @@ type waiter struct {
 	since Instant
 }
 
-// rival is another DHCP server, and a client that chose it over us.
-type rival struct {
-	server netip.Addr
-	client lease.Host
-}
-
 // outbox is what an update leaves for the server to do.
 type outbox struct {
 	replies  []reply
 	probes   []lease.Probe
 	events   []lease.Event
-	rivals   []rival // that are new
+	notices  []*problem.Problem // that are new
 	rerouted bool
 	changed  bool
 }
@@ -85,7 +81,7 @@ func newResponder(book *lease.Book, writer *leasedb.Writer, hosts Hosts) *respon
 		book:      book,
 		waiting:   map[lease.Host]waiter{},
 		paused:    map[lease.Host]Instant{},
-		rivalSeen: map[spec.Name]Instant{},
+		noticed:   map[noticeKey]noticeTimes{},
 		tickEvery: idleTick,
 	}
 	hosts.leases = book.Publish()
@@ -125,6 +121,9 @@ func (r *responder) takeWork(now Instant) {
 		for _, n := range work.Nudges {
 			r.nudge(now, n)
 		}
+		for _, impostor := range work.Impostors {
+			r.noticeImpostor(now, impostor)
+		}
 		if len(work.Rerouted) > 0 {
 			r.editHosts().noteRerouted(work.Rerouted)
 		}
@@ -150,6 +149,8 @@ func (r *responder) editHosts() *Hosts {
 	return r.nextHosts
 }
 
+func (r *responder) latestHosts() *Hosts { return cmp.Or(r.nextHosts, r.published.Load()) }
+
 func (r *responder) publish() {
 	if leases := r.book.Publish(); leases != r.published.Load().leases {
 		r.editHosts().leases = leases
@@ -162,8 +163,10 @@ func (r *responder) publish() {
 
 // receive answers a request or, if it has to wait, keeps it in place of the host's earlier one.
 func (r *responder) receive(now Instant, host lease.Host, req request) {
-	r.waiting[host] = waiter{req, now}
-	r.wake(now, host)
+	if req.admit(r, now) {
+		r.waiting[host] = waiter{req, now}
+		r.wake(now, host)
+	}
 }
 
 // wake tries to answer the host's waiting request, if it has one.
@@ -173,6 +176,9 @@ func (r *responder) wake(now Instant, host lease.Host) {
 		return
 	}
 	reply, wait := w.answer(r, now)
+	if w.isDirect() {
+		r.book.NoteDirect(host)
+	}
 	if !wait {
 		delete(r.waiting, host)
 	}
@@ -188,25 +194,6 @@ func (r *responder) pauseAfterNAK(now Instant, host lease.Host) {
 	}
 }
 
-func (r *responder) noteRival(now Instant, seen rival) {
-	network := seen.client.Network
-	r.rivalSeen[network] = now
-	if r.published.Load().rivals[network] != seen.server {
-		r.editRivals()[network] = seen.server
-		r.outbox.rivals = append(r.outbox.rivals, seen)
-	}
-}
-
-// editRivals returns the rivals that this update will publish. There is at most one a network, so they are copied.
-func (r *responder) editRivals() map[spec.Name]netip.Addr {
-	hosts := r.editHosts()
-	rivals := map[spec.Name]netip.Addr{}
-	maps.Copy(rivals, hosts.rivals)
-	hosts.rivals = rivals
-	r.outbox.changed = true
-	return rivals
-}
-
 func (r *responder) tick(now Instant) {
 	r.book.Tick(now)
 	for host, until := range r.paused {
@@ -220,12 +207,7 @@ func (r *responder) tick(now Instant) {
 			delete(r.waiting, host)
 		}
 	}
-	for network, seen := range r.rivalSeen {
-		if now > seen.Add(rivalMemory) {
-			delete(r.rivalSeen, network)
-			delete(r.editRivals(), network)
-		}
-	}
+	r.expireNotices(now)
 }
 
 func (r *responder) setPace() {

@@ -45,6 +45,7 @@ type rig struct {
 
 	link6            *link
 	reader4, reader6 *reader
+	muted            []spec.MAC
 	sent             [][]byte
 	onSend           func(packet []byte)
 }
@@ -61,13 +62,14 @@ func blankRig(t fataler, stored []lease.Record) *rig {
 	events := Events{Rerouted: func() {}, Changed: func() {}, Moved: func(time.Duration) {}, Received: func(_, _ netip.AddrPort) {}}
 	r.Server = newServer(slog.New(slog.DiscardHandler), events, newClock(func() time.Time { return r.now }), stored, r.commit)
 
-	link4 := &link{scope: Scope{Network: "app", Family: spec.IPv4}, out: r}
+	link4 := &link{scope: Scope{Network: "app", Family: spec.IPv4}, out: r, prober: wire.NewProber(r, spec.MAC{})}
 	r.link6 = &link{scope: Scope{Network: "app", Family: spec.IPv6}, out: r, advertiser: &ra.Advertiser{}, prober: wire.NewProber(r, spec.MAC{})}
 	r.link6.hasPort6.Store(true)
 	r.addLink(link4)
 	r.addLink(r.link6)
-	r.reader4 = &reader{server: r.Server, link: link4}
-	r.reader6 = &reader{server: r.Server, link: r.link6}
+	mute := func(sender spec.MAC) { r.muted = append(r.muted, sender) }
+	r.reader4 = &reader{server: r.Server, link: link4, mute: mute}
+	r.reader6 = &reader{server: r.Server, link: r.link6, mute: mute}
 	return r
 }
 
@@ -82,9 +84,11 @@ func (r *rig) Send(_ spec.MAC, packet []byte) error {
 
 func (r *rig) commit(writes []lease.Write) error {
 	for _, w := range writes {
-		if w.Delete {
+		switch {
+		case !w.Addr.IsValid():
+		case w.Delete:
 			delete(r.disk, w.Addr)
-		} else {
+		default:
 			r.disk[w.Addr] = w.Record
 		}
 	}
@@ -124,12 +128,23 @@ func (r *rig) write(delta *spec.Delta) {
 	r.gateway = delta.New
 }
 
-// deliver gives the server an IP packet, and returns those that it sends.
+// deliver gives the server an IP packet from the host that it names, and returns those that it sends.
 func (r *rig) deliver(packet []byte) [][]byte {
 	if isIPv6(packet) {
-		r.reader6.receiveIPv6(macIn(netip.AddrFrom16([16]byte(packet[8:]))), packet)
+		return r.deliverFrom(macIn(netip.AddrFrom16([16]byte(packet[8:]))), packet)
+	}
+	sender := macA
+	if m, err := decode(packet); err == nil && len(m.ClientHWAddr) == len(sender) {
+		sender = spec.MAC(m.ClientHWAddr)
+	}
+	return r.deliverFrom(sender, packet)
+}
+
+func (r *rig) deliverFrom(sender spec.MAC, packet []byte) [][]byte {
+	if isIPv6(packet) {
+		r.reader6.receiveIPv6(sender, packet)
 	} else {
-		r.reader4.receiveDHCP4(macA, packet)
+		r.reader4.receiveDHCP4(sender, packet)
 	}
 	return r.settle()
 }

@@ -3,6 +3,7 @@ package dhcpd
 import (
 	"fmt"
 	"maps"
+	"sync"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/ra"
 	"github.com/gwagent/gwagent/internal/spec"
@@ -27,6 +28,7 @@ func (s *Server) Serve(links map[spec.Name]Link) map[spec.Name]error {
 	wanted := endpointsOf(gateway, links)
 	failures := map[spec.Name]error{}
 	advertisers := s.closeUnwanted(wanted, failures)
+	neighbours := sync.OnceValue(s.neighbours)
 
 	for scope, e := range wanted {
 		l := s.links.get(scope)
@@ -48,6 +50,7 @@ func (s *Server) Serve(links map[spec.Name]Link) map[spec.Name]error {
 		s.refresh(l, gateway.Network(scope.Network), links[scope.Network].Carrier)
 		if isNew {
 			s.addLink(l)
+			s.sightAll(l, neighbours())
 		}
 	}
 	return failures

@@ -15,16 +15,17 @@
 package dhcpd
 
 import (
+	"errors"
+	"io/fs"
 	"log/slog"
 	"net/netip"
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
 	"github.com/gwagent/gwagent/dhcpd/internal/leasedb"
 	"github.com/gwagent/gwagent/dhcpd/internal/wire"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -60,42 +61,46 @@ type Server struct {
 	file      *leasedb.File
 	writer    *leasedb.Writer
 
-	clock     clock
-	events    Events
-	log       *slog.Logger
-	clientLog *rate.Limiter // of the lines that any client can cause
+	clock      clock
+	events     Events
+	log        *slog.Logger
+	clientLog  *clientLog
+	neighbours func() []neighbour.Entry // in the kernel's cache
 
 	stop    chan struct{}
 	running sync.WaitGroup
 }
 
 // Open loads the stored leases. The server is silent until Configure and Serve.
-func Open(stateDir string, log *slog.Logger, events Events) (*Server, error) {
+// expectsFile says that an agent has served from this directory, so that a missing file is a loss.
+func Open(stateDir string, expectsFile bool, log *slog.Logger, events Events) *Server {
 	clock := newClock(time.Now)
-	file, records, err := leasedb.Open(stateDir, clock.epoch)
-	if err != nil {
-		return nil, err
-	}
-	s := newServer(log, events, clock, records, file.Commit)
+	file, records, loss := leasedb.Open(stateDir, clock.epoch)
+	var s *Server
+	s = newServer(log, events, clock, records, func(writes []lease.Write) error { return file.Commit(writes, s.records) })
 	s.file = file
-	if file.Damage != nil {
-		log.Warn("starting without the stored leases; hosts are adopted as they renew", "error", file.Damage)
-		s.update(func(Instant) { s.responder.editHosts().fileDamage = file.Damage })
-		s.writer.Add() // a commit sets the damaged file aside
+	s.neighbours = kernelNeighbours
+	if loss != nil && (expectsFile || !errors.Is(loss, fs.ErrNotExist)) {
+		log.Warn("starting without the stored leases; hosts are adopted as they renew", "error", loss)
+		s.update(func(Instant) { s.responder.editHosts().fileLoss = loss })
 	}
+	s.writer.Add() // even an empty commit makes a file that is missing, flawed or outdated anew, and finds a read-only disk
 	s.running.Go(func() { s.writer.Run(s.stop) })
 	s.running.Go(s.keepTime)
-	return s, nil
+	return s
 }
+
+func (s *Server) records() []lease.Record { return inspect(s.responder, (*lease.Book).Records) }
 
 func newServer(log *slog.Logger, events Events, clock clock, records []lease.Record, commit func([]lease.Write) error) *Server {
 	s := &Server{
-		links:     &linkSet{},
-		clock:     clock,
-		events:    events,
-		log:       log,
-		clientLog: rate.NewLimiter(20, 200),
-		stop:      make(chan struct{}),
+		links:      &linkSet{},
+		clock:      clock,
+		events:     events,
+		log:        log,
+		clientLog:  newClientLog(),
+		neighbours: func() []neighbour.Entry { return nil },
+		stop:       make(chan struct{}),
 	}
 	s.writer = leasedb.NewWriter(commit, s.stored)
 	blank := Hosts{gateway: spec.Blank(), clock: clock, links: s.links}
@@ -146,28 +151,28 @@ func (s *Server) update(change func(now Instant)) {
 	for _, e := range out.events {
 		s.announce(e)
 	}
-	for _, r := range out.rivals {
-		if s.clientLog.Allow() {
-			s.log.Warn("a client chose another DHCP server", "network", r.client.Network, "mac", r.client.MAC, "server", r.server)
-		}
+	for _, warning := range out.notices {
+		s.log.Warn(warning.Message, "reason", warning.Reason)
 	}
 }
 
 // probe asks on the link whether an address is in use, and tells the book.
 func (s *Server) probe(p lease.Probe) {
-	tell := func(answer spec.MAC, sent bool) {
-		s.update(func(now Instant) { s.responder.book.Probed(now, p, answer, sent) })
+	tell := func(answers wire.Answers) {
+		s.update(func(now Instant) { s.responder.book.Probed(now, p, lease.Answers(answers)) })
 	}
 	l := s.links.get(p.Scope)
 	n := s.Hosts().gateway.Network(p.Network)
 	if l == nil || n == nil || !l.carrier.Load() {
-		tell(spec.MAC{}, false)
+		tell(wire.Answers{})
 		return
 	}
 	l.prober.Start(&wire.Probe{
-		From: n.Addressing(p.Family).Gateway, Target: p.Addr, Patient: p.Patient, Ignore: p.Ignore,
-		// If the carrier went meanwhile, nobody could have answered.
-		Done: func(answer spec.MAC, sent bool) { tell(answer, sent && l.carrier.Load()) },
+		From: n.Addressing(p.Family).Gateway, Target: p.Addr, Patient: p.Patient, Expected: p.Expected, Ignore: p.Ignore,
+		Done: func(answers wire.Answers) {
+			answers.Sent = answers.Sent && l.carrier.Load() // if that went meanwhile, nobody could have answered
+			tell(answers)
+		},
 	})
 }
 
@@ -184,25 +189,6 @@ func (s *Server) stored(writes []lease.Write, err error) {
 		s.responder.editHosts().storeErr = err
 		s.responder.book.Stored(now, writes, err == nil)
 	})
-}
-
-// announce logs an event, and reports the time of a move that is over.
-func (s *Server) announce(e lease.Event) {
-	if e.Arrived && e.Took > 0 {
-		s.events.Moved(e.Took)
-	}
-	alwaysLogged := e.Kind == lease.Moved || e.Kind == lease.Reclaimed
-	if !alwaysLogged && !s.clientLog.Allow() {
-		return
-	}
-	attrs := []any{"network", e.Network, "mac", e.MAC, "ip", e.Addr}
-	if e.Kind == lease.Moved {
-		attrs = append(attrs, "from", e.From, "took", e.Took.Round(time.Millisecond))
-	}
-	if r := s.Hosts().reservationOf(e.Host); r != nil {
-		attrs = append(attrs, "reservation", r.Name)
-	}
-	s.log.Info(string(e.Kind), attrs...)
 }
 
 func (s *Server) keepTime() {

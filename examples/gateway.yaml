@@ -8,6 +8,9 @@ networks:
     subnet: 10.77.0.0/24
     dhcp:
       pool: 10.77.0.100-10.77.0.199
+      relays: [none]   # no host may ask in another's name
+    nat:
+      max_connections_per_host: 4096   # nor fill the conntrack table
 reservations:
   - name: db
     mac: 02:77:00:00:00:0a

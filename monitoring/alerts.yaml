@@ -10,7 +10,7 @@ groups:
           summary: The agent does not answer. While it is down, hosts get no DHCP or DNS.
 
       - alert: GwagentCannotUseItsStore
-        expr: gwagent_warnings{reason=~"SPEC_UNREADABLE|LEASE_STORE_FAILING"} > 0
+        expr: gwagent_warnings{reason=~"SPEC_UNREADABLE|SPEC_LOST|SPEC_STORE_FAILING|LEASE_STORE_FAILING"} > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -68,7 +68,7 @@ groups:
 
       # LEASES_LOST stays until a restart, long after the hosts have been adopted.
       - alert: GwagentWarning
-        expr: gwagent_warnings{reason!~"SPEC_UNREADABLE|LEASE_STORE_FAILING|CONNTRACK_NEARLY_FULL|LEASES_LOST"} > 0
+        expr: gwagent_warnings{reason!~"SPEC_UNREADABLE|SPEC_LOST|SPEC_STORE_FAILING|LEASE_STORE_FAILING|CONNTRACK_NEARLY_FULL|LEASES_LOST"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -108,6 +108,10 @@ func yieldsToAListener(r *rig) {
 
 func clientIsIgnored(r *rig) { r.client.Ignored(lab.Discover()) }
 
+func relayIsServed(r *rig) { r.client.Offered(lab.Discover().With(AsStranger(1))) }
+
+func relayIsIgnored(r *rig) { r.client.Ignored(lab.Discover().With(AsStranger(1))) }
+
 func clientLeases(r *rig) { r.client.Take(IP("10.77.0.120")) }
 
 func clientRenews(r *rig) { r.client.Acked(lab.Renew(IP("10.77.0.120"), GatewayIP)) }

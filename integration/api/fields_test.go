@@ -62,6 +62,7 @@ var fieldCases = map[string]fieldCase{
 	"networks.dhcp.push_dns":           acks(true, false, lab.Reply.DNS, "[10.77.0.1]", "[]"),
 	"networks.dhcp.dns_servers":        acks([]string{}, []string{"198.51.100.53"}, lab.Reply.DNS, "[10.77.0.1]", "[198.51.100.53]"),
 	"networks.dhcp.dns_search":         acks([]string{}, []string{"example.org"}, lab.Reply.DomainSearch, "[priv]", "[example.org]"),
+	"networks.dhcp.relays":             {from: []string{}, to: []string{"none"}, was: relayIsServed, is: both(relayIsIgnored, clientLeases)},
 	"networks.dhcp.mtu":                acks(uint32(0), uint32(1280), mtuOption, "[]", "[5 0]"),
 	"networks.dhcp.routes.destination": acks("10.98.0.0/16", "10.99.0.0/16", extraRoute, "10.98.0.0/16 10.77.0.1", "10.99.0.0/16 10.77.0.1"),
 	"networks.dhcp.routes.via":         acks("", "10.77.0.2", extraRoute, "10.98.0.0/16 10.77.0.1", "10.98.0.0/16 10.77.0.2"),

@@ -39,6 +39,9 @@ var growingLists = []growingList{
 		return NATOf(&pb.NetworkNat{Sources: listOf(n, func(i int) string { return nthAddress("10.77.0.2", 2*i) })})
 	}},
 	{"networks.dhcp.pool", "", 60_000, func(n int) proto.Message { return &pb.Dhcp{Pool: poolFirst + "-" + nthAddress(poolFirst, n)} }},
+	{"networks.dhcp.relays", "", 60, func(n int) proto.Message {
+		return &pb.Dhcp{Relays: listOf(n, func(i int) string { return nthReservation(i).GetMac() })}
+	}},
 	// A DHCP reply has room for no more of these three.
 	{"networks.dhcp.dns_servers", "", 200, func(n int) proto.Message { return &pb.Dhcp{DnsServers: listOf(n, nthSource)} }},
 	{"networks.dhcp.dns_search", "", 100, func(n int) proto.Message {

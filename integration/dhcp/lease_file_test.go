@@ -43,8 +43,8 @@ func TestHostsAreAdoptedAfterTheLeaseFileIsLost(t *testing.T) {
 			a.Acked(lab.Renew(held, GatewayIP))
 			Equal(t, "the leases", gw.Leases(), []string{"10.77.0.20 " + MacC, "10.77.0.100 " + MacB, "10.77.0.120 " + MacA})
 
+			Mentions(t, gw.WarnsOf("LEASES_LOST"), "leases.db")
 			if name != "gone" {
-				Mentions(t, gw.WarnsOf("LEASES_LOST"), file)
 				aside, err := filepath.Glob(file + "*.bad")
 				Check(t, err)
 				Equal(t, "the files set aside", len(aside), 1)

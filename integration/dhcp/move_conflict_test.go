@@ -169,7 +169,7 @@ func TestProbesSkipAMachineThatDropsPing(t *testing.T) {
 
 func TestProbesHoldUpNoOtherClient(t *testing.T) {
 	const newcomers = 20
-	gw := Start(t)
+	gw := Start(t, &pb.Dhcp{Relays: []string{MacA}})
 	a := gw.Host(MacA).Script()
 	address := gw.Host(MacB).Script().Lease().Address()
 

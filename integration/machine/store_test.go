@@ -27,17 +27,17 @@ func TestAnUnreadableSpecIsLeftAloneUntilApply(t *testing.T) {
 	}
 	for name, damage := range map[string]func(t *testing.T, path string){
 		"empty":     rewrite(func([]byte) []byte { return nil }),
-		"cut short": rewrite(func(b []byte) []byte { return b[:3*os.Getpagesize()] }),
+		"cut short": rewrite(func(b []byte) []byte { return b[:2*os.Getpagesize()+100] }),
 		"all NULs":  rewrite(func(b []byte) []byte { return make([]byte, len(b)) }),
 		// The spec that results would be valid.
 		"one digit": rewrite(func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("2023"), []byte("2025")) }),
 		"from a newer version": func(t *testing.T, path string) {
-			file, err := boltfile.Open(path, 2, func(boltfile.Record) error { return nil })
+			file, err := boltfile.Open(path, 2, boltfile.Loaders{2: func(boltfile.Record) error { return nil }})
 			Check(t, err)
 			defer file.Close()
 			newer, err := proto.Marshal(WithUnknownField(SSHToA))
 			Check(t, err)
-			Check(t, file.Write(boltfile.Record{Key: binary.BigEndian.AppendUint64([]byte("forwards/"), 1<<20), Value: newer}))
+			Check(t, file.Write([]boltfile.Record{{Key: binary.BigEndian.AppendUint64([]byte("forwards/"), 1<<20), Value: newer}}, nil))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

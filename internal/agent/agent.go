@@ -14,6 +14,7 @@ import (
 	"github.com/gwagent/gwagent/dataplane"
 	"github.com/gwagent/gwagent/dhcpd"
 	"github.com/gwagent/gwagent/internal/dnsd"
+	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/status"
 	"github.com/gwagent/gwagent/internal/store"
@@ -53,8 +54,10 @@ type Agent struct {
 	feed    feed
 
 	// A write fills writeTurn for as long as it runs, and only then uses the store.
-	writeTurn chan struct{}
-	store     *store.Store
+	writeTurn    chan struct{}
+	store        *store.Store
+	storeProblem atomic.Pointer[problem.Problem] // why writes are refused
+	storeFailed  chan struct{}
 
 	jobs         chan func() // for the loop to run
 	wake         chan struct{}
@@ -73,6 +76,7 @@ func Open(config Config) (*Agent, error) {
 	a := &Agent{
 		Config:       config,
 		writeTurn:    make(chan struct{}, 1),
+		storeFailed:  make(chan struct{}, 1),
 		jobs:         make(chan func()),
 		wake:         make(chan struct{}, 1),
 		tableChanged: make(chan struct{}, 1),
@@ -84,7 +88,11 @@ func Open(config Config) (*Agent, error) {
 		return nil, errors.Join(err, a.Close())
 	}
 
-	a.current.Store(&status.Snapshot{State: stored, AgentVersion: a.Version})
+	isLost := stored.Gateway == nil && stored.Unreadable == nil && a.kernel.HasRunBefore()
+	a.current.Store(&status.Snapshot{State: stored, AgentVersion: a.Version, SpecLost: isLost})
+	if isLost {
+		a.Log.Error("the stored spec is missing; leaving the kernel as it is until one is applied")
+	}
 	if stored.Gateway != nil {
 		a.putInForce(stored, spec.Whole(stored.Gateway))
 		return a, nil
@@ -102,10 +110,8 @@ func (a *Agent) openParts() (stored store.State, err error) {
 	}
 	a.closers = append(a.closers, unlock)
 
-	a.store, stored, err = store.Open(a.StateDir)
-	if err != nil {
-		return stored, err
-	}
+	a.store, stored = store.Open(a.StateDir)
+	a.noteStoreHealth(a.store.Mend(stored))
 	a.closers = append(a.closers, a.store.Close)
 
 	a.kernel, err = dataplane.Open(dataplane.Config{StateDir: a.StateDir, APIPort: a.APIPort, OwnTable: a.OwnTable, Progress: a.Heartbeat})
@@ -120,12 +126,11 @@ func (a *Agent) openParts() (stored store.State, err error) {
 	}
 	a.closers = append(a.closers, infallible(a.links.Close))
 
-	a.dhcp, err = dhcpd.Open(a.StateDir, a.Log, dhcpd.Events{
+	// The first release made its lease file only with the first lease.
+	expectsLeases := stored.Gateway != nil && !stored.Outdated
+	a.dhcp = dhcpd.Open(a.StateDir, expectsLeases, a.Log, dhcpd.Events{
 		Rerouted: a.reconcileSoon, Changed: a.changed.send, Moved: a.Timings.MoveTook, Received: a.reapDHCPFlow,
 	})
-	if err != nil {
-		return stored, err
-	}
 	a.dns = dnsd.New(a.Log, &a.dnsFlows)
 	a.closers = append(a.closers, infallible(a.dhcpFlows.Close), infallible(a.dnsFlows.Close), a.dhcp.Close, infallible(a.dns.Close))
 	return stored, nil

@@ -37,6 +37,10 @@ func (a *Agent) Run(ctx context.Context) error {
 		}
 		return nil
 	})
+	group.Go(func() error {
+		a.mendStore(ctx)
+		return nil
+	})
 	a.loop(ctx)
 	return group.Wait()
 }

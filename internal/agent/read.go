@@ -12,8 +12,10 @@ import (
 
 // Every reader works from the last snapshot and the last view of the hosts, so none waits for a write or delays one.
 
-func (a *Agent) view() status.View {
-	return status.View{Snapshot: a.current.Load(), Hosts: a.dhcp.Hosts()}
+func (a *Agent) view() status.View { return a.viewOf(a.current.Load()) }
+
+func (a *Agent) viewOf(s *status.Snapshot) status.View {
+	return status.View{Snapshot: s, Hosts: a.dhcp.Hosts(), StoreProblem: a.storeProblem.Load()}
 }
 
 // Spec returns the spec as it was sent.

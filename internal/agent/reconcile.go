@@ -100,8 +100,8 @@ func (a *Agent) serveHosts(g *spec.Gateway, kernel *dataplane.Result) map[*spec.
 	for _, n := range kernel.Networks {
 		if n.Ready {
 			links[n.Spec.Name.Key()] = dhcpd.Link{Index: int(n.Link.Index), MAC: n.Link.MAC, Carrier: n.Link.Carrier, IPv6: n.IPv6}
-			zones = append(zones, a.zoneOf(n))
 		}
+		zones = append(zones, a.zoneOf(n))
 	}
 	dhcpErrs := a.dhcp.Serve(links)
 	dnsErrs := a.dns.Configure(zones, g.DNS().Upstreams)
@@ -115,13 +115,16 @@ func (a *Agent) serveHosts(g *spec.Gateway, kernel *dataplane.Result) map[*spec.
 	return failures
 }
 
-func (a *Agent) zoneOf(ready dataplane.Network) dnsd.Zone {
-	n := ready.Spec
+func (a *Agent) zoneOf(state dataplane.Network) dnsd.Zone {
+	n := state.Spec
 	zone := dnsd.Zone{
-		Network: n.Name.Key(), Link: int(ready.Link.Index), Addresses: []netip.Addr{n.Address}, Prefixes: n.Prefixes(),
-		Domain: n.Domain, Recurse: n.Masquerade, Hosts: a.dhcp.Directory(n),
+		Network: n.Name.Key(), Link: int(state.Link.Index), Prefixes: n.Prefixes(), Domain: n.Domain, Recurse: n.Masquerade,
+		Hosts: a.dhcp.Directory(n), IsOneHost: n.DHCP.IsOneHost, BehindRouter: !state.OnLink,
 	}
-	if ready.IPv6 {
+	if state.Ready {
+		zone.Addresses = append(zone.Addresses, n.Address)
+	}
+	if state.Ready && state.IPv6 {
 		zone.Addresses = append(zone.Addresses, n.IPv6.Address)
 	}
 	return zone

@@ -99,7 +99,7 @@ func (a *Agent) write(ctx context.Context, w Write, edit edit) (Result, error) {
 		logRefusal(a.Log, w.Caller, err)
 	}
 	if o.snapshot != nil {
-		o.Status = status.View{Snapshot: o.snapshot, Hosts: a.dhcp.Hosts()}.Reply(o.changed)
+		o.Status = a.viewOf(o.snapshot).Reply(o.changed)
 	}
 	return o.Result, err
 }
@@ -118,10 +118,10 @@ func (a *Agent) writeInTurn(w Write, edit edit) (outcome, error) {
 
 	if len(delta.Edits) > 0 {
 		state = store.State{StoreID: state.StoreID, Generation: state.Generation + 1, Gateway: delta.New}
-		if err := a.store.Save(state, delta); err != nil {
-			return outcome{}, err
-		}
 		o.Generation = state.Generation
+	}
+	if err := a.save(state, delta); err != nil {
+		return outcome{}, err
 	}
 	logWrite(a.Log, w.Caller, o.Result)
 	a.onLoop(func() { o.snapshot = a.putInForce(state, delta) })

@@ -4,95 +4,356 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"testing"
+
+	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
 )
 
-const count = 200
-
-func written(t *testing.T) (path string, content []byte) {
+func check(t testing.TB, err error) {
 	t.Helper()
-	path = filepath.Join(t.TempDir(), "test.db")
-	file := Blank(path, 1)
-	var records []Record
-	for i := range count {
-		records = append(records, Record{fmt.Appendf(nil, "key %03d", i), fmt.Appendf(nil, "value %0100d", i)})
-	}
-	if err := errors.Join(file.Write(records...), file.Close()); err != nil {
-		t.Fatal(err)
-	}
-	content, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return path, content
 }
 
-func load(path string, version int) (values []string, err error) {
-	file, err := Open(path, version, func(r Record) error {
-		values = append(values, string(r.Value))
+// model is a file, and what it should hold.
+type model struct {
+	t        testing.TB
+	path     string
+	file     *File
+	records  map[string]string
+	replaced int // how often a write has asked for all the records
+}
+
+func newModel(t testing.TB) *model {
+	m := &model{t: t, path: filepath.Join(t.TempDir(), "test.db")}
+	if err := m.open(); !errors.Is(err, fs.ErrNotExist) {
+		t.Fatalf("a missing file gives %v", err)
+	}
+	t.Cleanup(func() { check(t, m.file.Close()) })
+	return m
+}
+
+// open takes whatever the file holds as right.
+func (m *model) open() (err error) {
+	if m.file != nil {
+		check(m.t, m.file.Close())
+	}
+	m.records = map[string]string{}
+	m.file, err = Open(m.path, 1, Loaders{1: func(r Record) error {
+		m.records[string(r.Key)] = string(r.Value)
 		return nil
-	})
+	}})
 	if err != nil {
-		return nil, err
+		clear(m.records)
 	}
-	return values, file.Close()
+	return err
 }
 
-func TestRecordsReadBackInKeyOrder(t *testing.T) {
-	path, _ := written(t)
-	values, err := load(path, 1)
-	if err != nil || len(values) != count || values[7] != fmt.Sprintf("value %0100d", 7) {
-		t.Fatalf("got %d values and %v", len(values), err)
+func (m *model) write(changes ...Record) {
+	m.t.Helper()
+	for _, r := range changes {
+		m.records[string(r.Key)] = string(r.Value)
+		if r.Value == nil {
+			delete(m.records, string(r.Key))
+		}
+	}
+	check(m.t, m.file.Write(changes, func() (all []Record, _ error) {
+		m.replaced++
+		for key, value := range m.records {
+			all = append(all, Record{[]byte(key), []byte(value)})
+		}
+		return all, nil
+	}))
+}
+
+func (m *model) readsBack() {
+	m.t.Helper()
+	want := m.records
+	check(m.t, m.open())
+	if !maps.Equal(m.records, want) {
+		m.t.Fatalf("%d records read back, and differ from the %d that were written", len(m.records), len(want))
 	}
 }
 
-func TestDamageIsReportedAndTheFileIsLeftAlone(t *testing.T) {
-	for name, damage := range map[string]func([]byte) []byte{
-		"empty":          func([]byte) []byte { return nil },
-		"cut to a byte":  func(b []byte) []byte { return b[:1] },
-		"cut to 2 pages": func(b []byte) []byte { return b[:2*os.Getpagesize()] },
-		"cut short":      func(b []byte) []byte { kept, _, _ := bytes.Cut(b, []byte("key 150")); return kept },
-		"all NULs":       func(b []byte) []byte { return make([]byte, len(b)) },
-		"text":           func([]byte) []byte { return bytes.Repeat([]byte("not a database\n"), 5000) },
-		"NUL pages":      func(b []byte) []byte { clear(b[2*os.Getpagesize():]); return b },
-		"a changed byte": func(b []byte) []byte { return bytes.Replace(b, []byte("value 0"), []byte("value 1"), 1) },
+func (m *model) content() []byte {
+	content, err := os.ReadFile(m.path)
+	check(m.t, err)
+	return content
+}
+
+// someChanges replaces and deletes among so many keys. A few values run over several pages.
+func someChanges(random *rand.Rand, count, keys int) (changes []Record) {
+	for range count {
+		r := Record{Key: fmt.Appendf(nil, "key %03d", random.IntN(keys))}
+		switch random.IntN(40) {
+		case 0:
+			r.Value = fmt.Appendf(nil, "%09000d", random.Int())
+		case 1, 2, 3, 4, 5, 6, 7, 8:
+		default:
+			r.Value = fmt.Appendf(nil, "%080d", random.Int())
+		}
+		changes = append(changes, r)
+	}
+	return changes
+}
+
+// lived returns a file with a history, whose free pages hold earlier versions of its records.
+func lived(t testing.TB, random *rand.Rand, keys int) *model {
+	m := newModel(t)
+	m.write(someChanges(random, keys, keys)...)
+	for range 6 {
+		m.write(someChanges(random, 3, keys)...)
+	}
+	return m
+}
+
+func TestASoundFileIsWrittenInPlace(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	m := newModel(t)
+	for range 100 {
+		m.write(someChanges(random, 1+random.IntN(300), 900)...)
+		m.readsBack()
+	}
+	var everything []Record
+	for key := range m.records {
+		everything = append(everything, Record{Key: []byte(key)})
+	}
+	m.write(everything...)
+	m.readsBack()
+	m.write(Record{[]byte("k"), []byte{}})
+	m.readsBack()
+	if m.replaced != 1 {
+		t.Errorf("the file was written whole %d times", m.replaced)
+	}
+}
+
+// damages returns every flip of a bit near the start of a page, where its structure is; flips
+// anywhere else; each page zeroed; and the file cut short at, and within, each page.
+func damages(random *rand.Rand, content []byte) map[string]func([]byte) []byte {
+	all := map[string]func([]byte) []byte{}
+	flip := func(bit int) {
+		all[fmt.Sprintf("bit %d of byte %d flipped", bit%8, bit/8)] = func(b []byte) []byte {
+			b[bit/8] ^= 1 << (bit % 8)
+			return b
+		}
+	}
+	size := os.Getpagesize()
+	for start := 0; start < len(content); start += size {
+		for bit := range 160 * 8 {
+			flip(start*8 + bit)
+		}
+		for range 50 {
+			flip(start*8 + random.IntN(size*8))
+		}
+		all[fmt.Sprint("zeros at ", start)] = func(b []byte) []byte {
+			clear(b[start : start+size])
+			return b
+		}
+		for _, end := range []int{start, start + 1 + random.IntN(size-1)} {
+			all[fmt.Sprint("cut at ", end)] = func(b []byte) []byte { return b[:end] }
+		}
+	}
+	return all
+}
+
+// inUse returns the file without the zeros that it has grown by.
+func (m *model) inUse() []byte {
+	content := m.content()
+	size := os.Getpagesize()
+	return content[:(len(bytes.TrimRight(content, "\x00"))+size-1)/size*size]
+}
+
+func readImage(image []byte) (records map[string]string, found contents, err error) {
+	records = map[string]string{}
+	found, err = readAll(bytes.NewReader(image), int64(len(image)), Loaders{1: func(r Record) error {
+		records[string(r.Key)] = string(r.Value)
+		return nil
+	}})
+	return records, found, err
+}
+
+func TestAfterAnyDamageAFileIsWholeOrUnreadable(t *testing.T) {
+	random := rand.New(rand.NewPCG(2, 2))
+	for _, keys := range []int{3, 120} { // in line, and under a branch
+		m := lived(t, random, keys)
+		content := m.inUse()
+		image := make([]byte, len(content))
+		outcomes := map[string]int{}
+		for name, damage := range damages(random, content) {
+			copy(image, content)
+			records, found, err := readImage(damage(image))
+			outcomes[fmt.Sprint(err == nil, found.sound)]++
+			if err == nil && !maps.Equal(records, m.records) {
+				t.Fatalf("with %s, the file reads as whole, but differs", name)
+			}
+			if found.sound && !bytes.Equal(usedParts(t, image), usedParts(t, content)) {
+				boltAgrees(t, name, image)
+			}
+		}
+		if len(outcomes) != 3 {
+			t.Errorf("the outcomes are %v, want sound, flawed and unreadable files", outcomes)
+		}
+	}
+}
+
+// usedParts returns the headers of a sound file's pages that are in use, and the whole of its root and its freelist.
+func usedParts(t *testing.T, image []byte) (parts []byte) {
+	p := newPages(bytes.NewReader(image), int64(len(image)))
+	newest := p.newestMeta()
+	tree := newTree(p)
+	check(t, tree.readRoot(newest.Root))
+	check(t, tree.walkBucket(tree.records, func(_, _ []byte) error { return nil }))
+	tree.used[newest.Freelist] = true
+	for id := range p.end {
+		if tree.used[id] {
+			parts = append(parts, image[int64(id)*p.pageSize:][:160]...)
+		}
+	}
+	return parts
+}
+
+// boltAgrees has bbolt's own check confirm that it could write in the file.
+func boltAgrees(t *testing.T, damage string, image []byte) {
+	path := filepath.Join(t.TempDir(), "damaged.db")
+	check(t, os.WriteFile(path, image, 0o600))
+	defer os.Remove(path)
+	db, err := bolt.Open(path, 0o600, &bolt.Options{NoSync: true})
+	check(t, err)
+	defer db.Close()
+	check(t, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte(recordBucket)).Put([]byte("k"), make([]byte, 5000)) }))
+	check(t, db.View(func(tx *bolt.Tx) error {
+		for err := range tx.Check() {
+			t.Errorf("with %s, the file counts as sound, but bbolt says: %v", damage, err)
+		}
+		return nil
+	}))
+}
+
+func TestTheLastWriteSurvivesTheLossOfEitherMetaPage(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 3))
+	m := newModel(t)
+	for range 20 {
+		m.write(someChanges(random, 1+random.IntN(50), 200)...)
+		for meta := range 2 {
+			image := m.content()
+			clear(image[meta*os.Getpagesize():][:100])
+			records, found, err := readImage(image)
+			if err != nil || found.sound || !maps.Equal(records, m.records) {
+				t.Fatalf("without meta page %d: %d of %d records, %+v, %v", meta, len(records), len(m.records), found, err)
+			}
+		}
+	}
+}
+
+// writeUnsealed writes as the first release does.
+func (m *model) writeUnsealed(changes ...Record) {
+	check(m.t, m.file.Close())
+	db, err := bolt.Open(m.path, 0o600, nil)
+	check(m.t, err)
+	defer db.Close()
+	check(m.t, db.Update(func(tx *bolt.Tx) error {
+		meta, _ := tx.CreateBucketIfNotExists([]byte(metaBucket))
+		records, _ := tx.CreateBucketIfNotExists([]byte(recordBucket))
+		for _, r := range changes {
+			if r.Value != nil {
+				m.records[string(r.Key)] = string(r.Value)
+				check(m.t, records.Put(r.Key, withChecksum(r)))
+			}
+		}
+		return meta.Put([]byte(formatKey), []byte("1"))
+	}))
+}
+
+func TestAFileOfTheFirstReleaseIsWholeOrUnreadableToo(t *testing.T) {
+	random := rand.New(rand.NewPCG(4, 4))
+	for name, m := range map[string]*model{"never sealed": newModel(t), "after a downgrade": lived(t, random, 60)} {
+		for _, count := range []int{60, 2, 2, 2} {
+			m.writeUnsealed(someChanges(random, count, 60)...)
+		}
+		m.readsBack()
+		content := m.inUse()
+		image := make([]byte, len(content))
+		for damageName, damage := range damages(random, content) {
+			copy(image, content)
+			if records, _, err := readImage(damage(image)); err == nil && !maps.Equal(records, m.records) {
+				t.Errorf("%s: with %s, the file reads as whole, but differs", name, damageName)
+			}
+		}
+	}
+}
+
+func TestAnUnreadableFileIsLeftAloneAndThenSetAside(t *testing.T) {
+	for name, damage := range map[string]func(path string) error{
+		"empty":       func(path string) error { return os.Truncate(path, 0) },
+		"cut short":   func(path string) error { return os.Truncate(path, 9000) },
+		"text":        func(path string) error { return os.WriteFile(path, bytes.Repeat([]byte("not a database\n"), 5000), 0) },
+		"a directory": func(path string) error { return errors.Join(os.Remove(path), os.Mkdir(path, 0o700)) },
+		"a FIFO":      func(path string) error { return errors.Join(os.Remove(path), unix.Mkfifo(path, 0o600)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			path, content := written(t)
-			damaged := damage(content)
-			if err := os.WriteFile(path, damaged, 0o600); err != nil {
-				t.Fatal(err)
-			}
-			if _, err := load(path, 1); !errors.Is(err, ErrUnreadable) {
+			m := lived(t, rand.New(rand.NewPCG(5, 5)), 100)
+			check(t, damage(m.path))
+			damaged, err := os.Stat(m.path)
+			check(t, err)
+			if err := m.open(); !errors.Is(err, ErrUnreadable) {
 				t.Fatalf("got %v, want ErrUnreadable", err)
 			}
-			if after, _ := os.ReadFile(path); !bytes.Equal(after, damaged) {
-				t.Error("reading changed the file")
-			}
 
-			blank := Blank(path, 1)
-			if err := errors.Join(blank.Write(Record{[]byte("k"), []byte("v")}), blank.Close()); err != nil {
-				t.Fatal(err)
-			}
-			aside, _ := filepath.Glob(path + ".*.bad")
+			m.write(Record{[]byte("k"), []byte("v")})
+			m.readsBack()
+			aside, _ := filepath.Glob(m.path + ".*")
 			if len(aside) != 1 {
-				t.Fatalf("set aside: %v", aside)
+				t.Fatalf("beside the file are %v", aside)
 			}
-			if kept, _ := os.ReadFile(aside[0]); !bytes.Equal(kept, damaged) {
-				t.Error("the file that was set aside is not the damaged one")
-			}
-			if values, err := load(path, 1); err != nil || len(values) != 1 {
-				t.Errorf("the new file holds %v: %v", values, err)
+			kept, err := os.Stat(aside[0])
+			check(t, err)
+			if !os.SameFile(kept, damaged) || !kept.ModTime().Equal(damaged.ModTime()) {
+				t.Error("the file that was set aside is not the damaged one as it was")
 			}
 		})
 	}
 }
 
+func TestTheNextWriteMendsAFileThatAnotherProgramHasSpoilt(t *testing.T) {
+	for name, spoil := range map[string]func(path string) error{
+		"deleted":   os.Remove,
+		"cut short": func(path string) error { return os.Truncate(path, 9000) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := lived(t, rand.New(rand.NewPCG(6, 6)), 100)
+			check(t, spoil(m.path))
+			m.write(Record{[]byte("k"), []byte("v")})
+			m.readsBack()
+		})
+	}
+}
+
 func TestAnotherFormatIsUnreadable(t *testing.T) {
-	path, _ := written(t)
-	if _, err := load(path, 2); !errors.Is(err, ErrUnreadable) {
+	m := lived(t, rand.New(rand.NewPCG(7, 7)), 3)
+	if _, err := Open(m.path, 2, Loaders{2: func(Record) error { return nil }}); !errors.Is(err, ErrUnreadable) {
 		t.Fatalf("got %v, want ErrUnreadable", err)
 	}
+}
+
+// FuzzRead overwrites a stretch of a file. Whatever that holds, the file is whole or unreadable.
+func FuzzRead(f *testing.F) {
+	m := lived(f, rand.New(rand.NewPCG(8, 8)), 60)
+	content := m.inUse()
+	for start := 0; start < len(content); start += os.Getpagesize() {
+		f.Add(uint32(start), content[(start+os.Getpagesize())%len(content):][:200])
+	}
+	f.Fuzz(func(t *testing.T, at uint32, junk []byte) {
+		image := bytes.Clone(content)
+		copy(image[int(at)%len(image):], junk)
+		if records, _, err := readImage(image); err == nil && !maps.Equal(records, m.records) {
+			t.Error("the file reads as whole, but differs")
+		}
+	})
 }

@@ -16,15 +16,10 @@ type Conntrack interface {
 // holdFlow is Hold for the two ends of a socket.
 func holdFlow(c Conntrack, client, server net.Addr) (release func()) {
 	protocol := spec.UDP
-	if isTCP(client) {
+	if _, isTCP := client.(*net.TCPAddr); isTCP {
 		protocol = spec.TCP
 	}
 	return c.Hold(protocol, addrPortOf(client), addrPortOf(server))
-}
-
-func isTCP(end net.Addr) bool {
-	_, ok := end.(*net.TCPAddr)
-	return ok
 }
 
 // addrPortOf returns one end of a socket as it is on the wire.
@@ -33,6 +28,9 @@ func addrPortOf(end net.Addr) netip.AddrPort {
 	if !ok {
 		return netip.AddrPort{}
 	}
-	at := withPort.AddrPort()
+	return onTheWire(withPort.AddrPort())
+}
+
+func onTheWire(at netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(at.Addr().Unmap().WithZone(""), at.Port())
 }

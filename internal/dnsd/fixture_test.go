@@ -47,9 +47,11 @@ func addrs(texts ...string) (all []netip.Addr) {
 	return all
 }
 
+func byAddress(spec.MAC) bool { return false }
+
 func app() Zone {
 	return Zone{
-		Network: "app", Link: loopback, Addresses: addrs(appDNS), Domain: "priv", Recurse: true,
+		Network: "app", Link: loopback, Addresses: addrs(appDNS), Domain: "priv", Recurse: true, IsOneHost: byAddress,
 		Prefixes: []netip.Prefix{netip.MustParsePrefix("127.1.0.0/24"), netip.MustParsePrefix("fd00:1::/64")},
 		Hosts: directory{
 			"db":       addrs("127.1.0.3"),
@@ -61,7 +63,7 @@ func app() Zone {
 
 func web() Zone {
 	return Zone{
-		Network: "web", Link: loopback, Addresses: addrs(webDNS), Domain: "priv", Recurse: true,
+		Network: "web", Link: loopback, Addresses: addrs(webDNS), Domain: "priv", Recurse: true, IsOneHost: byAddress,
 		Prefixes: []netip.Prefix{netip.MustParsePrefix("127.2.0.0/24")},
 		Hosts:    directory{"www": addrs("127.2.0.3")},
 	}

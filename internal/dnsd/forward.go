@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,6 +22,20 @@ const (
 
 var errWrongReply = errors.New("the reply does not fit the query")
 
+// forward fills in the reply with what the upstreams say.
+func (u *upstreams) forward(ctx context.Context, reply, query *dns.Msg) {
+	got := u.resolve(ctx, query)
+	if got == nil {
+		reply.Rcode = dns.RcodeServerFailure
+		return
+	}
+	reply.Rcode = got.Rcode
+	reply.AuthenticatedData = got.AuthenticatedData
+	reply.Answer = got.Answer
+	reply.Ns = got.Ns
+	reply.Extra = slices.DeleteFunc(got.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
+}
+
 // resolve returns the first verdict on the query that an upstream gives, or nil.
 func (u *upstreams) resolve(ctx context.Context, query *dns.Msg) *dns.Msg {
 	deadline := time.Now().Add(patiencesPerQuery * u.patience)
@@ -33,13 +48,17 @@ func (u *upstreams) resolve(ctx context.Context, query *dns.Msg) *dns.Msg {
 		if i < len(servers)-1 {
 			timeout = min(timeout, u.patience)
 		}
+		asked := u.now()
 		reply, err := u.ask(ctx, server, query, timeout)
-		switch {
-		case ctx.Err() != nil:
+		if ctx.Err() != nil {
 			return nil
-		case err != nil:
-			u.markDead(server, err)
-		case reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError:
+		}
+		if err != nil {
+			u.markDead(server, asked, err)
+			continue
+		}
+		u.markAlive(server)
+		if reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError {
 			return reply
 		}
 	}

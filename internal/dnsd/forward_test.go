@@ -2,6 +2,7 @@ package dnsd
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -119,19 +120,62 @@ func TestForwardedQueriesAreBounded(t *testing.T) {
 	f.upstreams.patience = time.Hour // Close must not wait for it
 	f.configure([]Zone{app(), web()}, up.at)
 
-	for host := range maxForwarded / maxForwardedPerHost {
+	// Each address gets no more than it leaves.
+	for host, share := range []int{maxForwardedPerHost, maxForwardedPerHost, maxForwardedPerHost, 64, 32} {
 		conn := f.dial("udp", fmt.Sprintf("127.1.0.%d", 100+host), appDNS)
-		expect(t, conn, example(), exampleAnswer)
-		for range maxForwardedPerHost {
+		for range share {
 			must(conn.Write(must(query("slow.test.", dns.TypeA).Pack())))
 			<-arrived
 		}
 		expect(t, conn, example(), "SERVFAIL")
+		expect(t, conn, query("db.priv.", dns.TypeA), dbAnswer)
 	}
-	conn := f.dial("udp", appHost, appDNS)
-	expect(t, conn, example(), "SERVFAIL")
-	expect(t, conn, query("db.priv.", dns.TypeA), dbAnswer)
+	expect(t, f.dial("udp", appHost, appDNS), example(), exampleAnswer)
 	expect(t, f.dial("udp", webHost, webDNS), example(), exampleAnswer)
+}
+
+func TestASlowQueryHoldsUpNoOtherOnItsConnection(t *testing.T) {
+	mayAnswer := make(chan bool)
+	up, f := newUpstream(t, func(q *dns.Msg) *dns.Msg {
+		if q.Question[0].Name == "slow.test." {
+			<-mayAnswer
+		}
+		return records(1)(q)
+	}), newFixture(t)
+	f.upstreams.patience = time.Hour
+	f.configure([]Zone{app()}, up.at)
+
+	conn := f.dial("tcp", appHost, appDNS)
+	slow := query("slow.test.", dns.TypeA)
+	if err := conn.WriteMsg(slow); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, conn, query("db.priv.", dns.TypeA), dbAnswer)
+	expect(t, conn, example(), exampleAnswer)
+
+	// A client may close its half as soon as it has asked.
+	if err := conn.Conn.(*net.TCPConn).CloseWrite(); err != nil {
+		t.Fatal(err)
+	}
+	close(mayAnswer)
+	if reply := must(conn.ReadMsg()); reply.Id != slow.Id || len(reply.Answer) != 1 {
+		t.Errorf("the last reply is %v", reply)
+	}
+}
+
+func TestASlowNameDoesNotDiscreditAnUpstreamThatAnswersOthers(t *testing.T) {
+	u, now := newFixture(t).upstreams, time.Now()
+	u.now = func() time.Time { return now }
+	first, second := netip.MustParseAddrPort("127.0.0.7:53"), netip.MustParseAddrPort("127.0.0.8:53")
+	u.set([]netip.AddrPort{first, second}, nil)
+
+	asked := now
+	now = now.Add(time.Second)
+	u.markAlive(first)
+	u.markDead(first, asked, os.ErrDeadlineExceeded)
+	if got := u.ordered()[0]; got != first {
+		t.Errorf("%s is tried first", got)
+	}
 }
 
 func TestNeverForwardsToItself(t *testing.T) {
@@ -163,7 +207,7 @@ func TestChoiceOfUpstreams(t *testing.T) {
 	write("nameserver 127.0.0.7\nnameserver junk\nnameserver ::1\n")
 	want("[127.0.0.7:53 [::1]:53]")
 
-	u.markDead(netip.MustParseAddrPort("127.0.0.7:53"), os.ErrDeadlineExceeded)
+	u.markDead(netip.MustParseAddrPort("127.0.0.7:53"), now, os.ErrDeadlineExceeded)
 	want("[[::1]:53 127.0.0.7:53]")
 	now = now.Add(deadFor)
 	want("[127.0.0.7:53 [::1]:53]")

@@ -1,31 +1,48 @@
 package dnsd
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"sync"
+
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // Limits for one network. Each network has its own, so none can starve another,
 // and a host gets only a share, so that it leaves some to its neighbours.
 const (
-	maxForwarded        = 256
+	maxForwarded        = 512
 	maxForwardedPerHost = 128
 	maxConns            = 128
 	maxConnsPerHost     = 32
-	maxUnsentReplies    = 1024
 )
+
+// client is whom a query counts against. Where it can be, that is a MAC:
+// a host can send from any number of addresses, its neighbours' among them.
+type client struct {
+	mark uint32 // the last four bytes of its MAC, as the agent's table copies them to a packet's mark
+	addr netip.Addr
+}
+
+func clientAt(mac spec.MAC) client { return client{mark: binary.NativeEndian.Uint32(mac[2:])} }
+
+func clientMarked(mark uint32, addr netip.Addr) client {
+	if mark == 0 {
+		return client{addr: addr}
+	}
+	return client{mark: mark}
+}
 
 // quotas are one network's. They outlast changes to its zone.
 type quotas struct {
-	forwarded, conns, unsent *quota
-	replies                  tally
+	forwarded, conns *quota
+	replies          tally
 }
 
 func newQuotas() *quotas {
 	return &quotas{
 		forwarded: newQuota(maxForwarded, maxForwardedPerHost),
 		conns:     newQuota(maxConns, maxConnsPerHost),
-		unsent:    newQuota(maxUnsentReplies, maxUnsentReplies),
 	}
 }
 
@@ -35,18 +52,18 @@ type quota struct {
 
 	mu     sync.Mutex
 	held   int
-	byHost map[netip.Addr]int
+	byHost map[client]int
 }
 
 func newQuota(limit, hostLimit int) *quota {
-	return &quota{limit: limit, hostLimit: hostLimit, byHost: map[netip.Addr]int{}}
+	return &quota{limit: limit, hostLimit: hostLimit, byHost: map[client]int{}}
 }
 
-// take claims one for host if any is left. It never waits.
-func (q *quota) take(host netip.Addr) bool {
+// take claims one for host if it holds less than is left, so that a few hosts, or addresses, cannot take all. It never waits.
+func (q *quota) take(host client) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.held >= q.limit || q.byHost[host] >= q.hostLimit {
+	if q.byHost[host] >= min(q.hostLimit, q.limit-q.held) {
 		return false
 	}
 	q.held++
@@ -54,7 +71,7 @@ func (q *quota) take(host netip.Addr) bool {
 	return true
 }
 
-func (q *quota) release(host netip.Addr) {
+func (q *quota) release(host client) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.held--

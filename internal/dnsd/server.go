@@ -3,6 +3,7 @@
 package dnsd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -29,19 +31,23 @@ type Directory interface {
 type Zone struct {
 	Network   spec.Name
 	Link      int            // the index of the only link that is answered
-	Addresses []netip.Addr   // the gateway's, to listen on
+	Addresses []netip.Addr   // the gateway's, to listen on; none while the network is not served
 	Prefixes  []netip.Prefix // the network's: who may ask, and which reverse names are local
 	Domain    string
 	Recurse   bool // whether other names are forwarded
 	Hosts     Directory
+
+	IsOneHost    func(spec.MAC) bool // whether all that a MAC sends counts against one host
+	BehindRouter bool                // its hosts have no neighbour entries of their own
 }
 
 // Server serves any number of zones. Its methods may be called concurrently.
 type Server struct {
-	port      uint16
-	upstreams *upstreams
-	conntrack Conntrack
-	serving   sync.WaitGroup
+	port       uint16
+	upstreams  *upstreams
+	conntrack  Conntrack
+	neighbours neighbour.Cache
+	serving    sync.WaitGroup
 
 	mu        sync.Mutex
 	quotas    map[spec.Name]*quotas
@@ -72,17 +78,21 @@ func (s *Server) Configure(zones []Zone, upstreams []netip.AddrPort) map[spec.Na
 
 	failures := s.dropBroken()
 	s.closeUnwanted(zones)
-	s.recurses = slices.ContainsFunc(zones, func(z Zone) bool { return z.Recurse })
+	s.recurses = slices.ContainsFunc(zones, func(z Zone) bool { return z.Recurse && len(z.Addresses) > 0 })
 
-	kept := make(map[spec.Name]*quotas, len(zones))
+	var all []*zone
 	for _, given := range zones {
-		q := s.quotas[given.Network]
-		if q == nil {
-			q = newQuotas()
+		all = append(all, newZone(given, cmp.Or(s.quotas[given.Network], newQuotas()), s.upstreams))
+	}
+	kept := make(map[spec.Name]*quotas, len(zones))
+	for i, z := range all {
+		if len(z.Addresses) == 0 {
+			continue
 		}
-		kept[given.Network] = q
-		if err := s.serve(newZone(given, q, s.upstreams), s.endpoints(given)); err != nil {
-			failures[given.Network] = err
+		z.others = slices.Concat(all[:i], all[i+1:])
+		kept[z.Network] = z.quotas
+		if err := s.serve(z); err != nil {
+			failures[z.Network] = err
 		}
 	}
 	s.quotas = kept
@@ -123,6 +133,7 @@ func (s *Server) Close() {
 	defer s.mu.Unlock()
 	s.closeUnwanted(nil)
 	s.serving.Wait()
+	s.neighbours.Close()
 }
 
 func (s *Server) endpoints(z Zone) []endpoint {
@@ -159,20 +170,20 @@ func (s *Server) closeUnwanted(zones []Zone) {
 	}
 }
 
-func (s *Server) serve(z *zone, endpoints []endpoint) error {
+func (s *Server) serve(z *zone) error {
 	var failures []error
-	for _, at := range endpoints {
+	for _, at := range s.endpoints(z.Zone) {
 		if l, ok := s.listeners[at]; ok {
 			l.zone.Store(z)
 			continue
 		}
-		l, err := listen(at, z, s.conntrack)
+		l, err := s.listen(at, z)
 		if err != nil {
 			failures = append(failures, err)
 			continue
 		}
 		s.listeners[at] = l
-		l.start(&s.serving)
+		l.start()
 	}
 	return errors.Join(failures...)
 }

@@ -87,19 +87,17 @@ func TestConnectionsAreBounded(t *testing.T) {
 	f.configure([]Zone{app(), web()})
 	q := query("db.priv.", dns.TypeA)
 
-	for host := range maxConns / maxConnsPerHost {
+	for host, share := range []int{maxConnsPerHost, maxConnsPerHost, maxConnsPerHost, 16} {
 		from := fmt.Sprintf("127.1.0.%d", 100+host)
-		for range maxConnsPerHost {
+		for range share {
 			expect(t, f.dial("tcp", from, appDNS), q, dbAnswer)
 		}
+		f.configure([]Zone{app(), web()})
 		if _, err := try(f.dial("tcp", from, appDNS), q); err == nil {
-			t.Errorf("%s went over its limit", from)
+			t.Errorf("%s went over its share", from)
 		}
 	}
-	f.configure([]Zone{app(), web()})
-	if _, err := try(f.dial("tcp", appHost, appDNS), q); err == nil {
-		t.Error("the network went over its limit")
-	}
+	expect(t, f.dial("tcp", appHost, appDNS), q, dbAnswer)
 	expect(t, f.dial("udp", appHost, appDNS), q, dbAnswer)
 	expect(t, f.dial("tcp", webHost, webDNS), query("www.priv.", dns.TypeA), "NOERROR; www.priv. 5 IN A 127.2.0.3")
 

@@ -2,7 +2,6 @@ package dnsd
 
 import (
 	"log/slog"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -22,7 +21,14 @@ type upstreams struct {
 	mu         sync.Mutex
 	given, own []netip.AddrPort
 	system     systemResolvers
-	deadUntil  map[netip.AddrPort]time.Time
+	health     map[netip.AddrPort]health
+}
+
+// health is when an upstream last did each of these.
+type health struct{ answered, failed, logged time.Time }
+
+func (h health) isDead(now time.Time) bool {
+	return now.Sub(h.failed) < deadFor && !h.answered.After(h.failed)
 }
 
 func newUpstreams(log *slog.Logger, conntrack Conntrack) *upstreams {
@@ -32,7 +38,7 @@ func newUpstreams(log *slog.Logger, conntrack Conntrack) *upstreams {
 		system:    systemResolvers{resolvConf: "/etc/resolv.conf", behindStub: "/run/systemd/resolve/resolv.conf"},
 		patience:  patience,
 		now:       time.Now,
-		deadUntil: map[netip.AddrPort]time.Time{},
+		health:    map[netip.AddrPort]health{},
 	}
 }
 
@@ -49,18 +55,15 @@ func (u *upstreams) ordered() []netip.AddrPort {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	now := u.now()
-	maps.DeleteFunc(u.deadUntil, func(_ netip.AddrPort, until time.Time) bool { return !now.Before(until) })
-
 	all := u.given
 	if len(all) == 0 {
 		all = u.system.current(now)
 	}
 	var live, dead []netip.AddrPort
 	for _, server := range all {
-		_, isDead := u.deadUntil[server]
 		switch {
 		case u.isOwn(server):
-		case isDead:
+		case u.health[server].isDead(now):
 			dead = append(dead, server)
 		default:
 			live = append(live, server)
@@ -70,15 +73,31 @@ func (u *upstreams) ordered() []netip.AddrPort {
 }
 
 func (u *upstreams) isOwn(server netip.AddrPort) bool {
-	return slices.Contains(u.own, netip.AddrPortFrom(server.Addr().Unmap().WithZone(""), server.Port()))
+	return slices.Contains(u.own, onTheWire(server))
 }
 
-// markDead logs at most once in deadFor, however many queries fail.
-func (u *upstreams) markDead(server netip.AddrPort, cause error) {
+func (u *upstreams) markAlive(server netip.AddrPort) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if _, known := u.deadUntil[server]; !known {
-		u.deadUntil[server] = u.now().Add(deadFor)
+	h := u.health[server]
+	h.answered = u.now()
+	u.health[server] = h
+}
+
+// markDead spares a server that has answered another query meanwhile, or a host could discredit
+// it by asking for a slow name. It logs at most once in deadFor, however many queries fail.
+func (u *upstreams) markDead(server netip.AddrPort, asked time.Time, cause error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	h := u.health[server]
+	now := u.now()
+	if h.answered.After(asked) || h.isDead(now) {
+		return
+	}
+	h.failed = now
+	if now.Sub(h.logged) >= deadFor {
+		h.logged = now
 		u.log.Warn("a DNS upstream did not answer", "upstream", server, "error", cause)
 	}
+	u.health[server] = h
 }

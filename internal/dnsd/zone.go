@@ -1,7 +1,6 @@
 package dnsd
 
 import (
-	"context"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ type zone struct {
 	*quotas
 	origin    string // the domain, with its final dot
 	upstreams *upstreams
+	others    []*zone // of the gateway's other networks
 }
 
 func newZone(z Zone, q *quotas, u *upstreams) *zone {
@@ -30,58 +30,53 @@ func (z *zone) contains(addr netip.Addr) bool {
 	return slices.ContainsFunc(z.Prefixes, func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
-// reply returns the whole reply to a query, without an OPT record.
-func (z *zone) reply(ctx context.Context, query *dns.Msg, host netip.Addr) *dns.Msg {
-	reply := new(dns.Msg).SetRcode(query, screen(query))
-	reply.RecursionAvailable = z.Recurse
-	if reply.Rcode != dns.RcodeSuccess {
-		return reply
+// answerLocally fills in the reply, unless the question is to be forwarded.
+func (z *zone) answerLocally(reply *dns.Msg, question dns.Question) (answered bool) {
+	n, local := z.lookup(question.Name)
+	if !local {
+		n, local = lookupSpecial(question.Name)
 	}
-
-	question := query.Question[0]
-	if n, local := z.lookup(question.Name); local {
+	if !local && z.Recurse {
+		n, local = z.hideOthers(question.Name)
+	}
+	switch {
+	case local:
 		z.answer(reply, question, n)
-	} else if z.Recurse {
-		z.forward(ctx, reply, query, host)
-	} else {
+	case !z.Recurse:
 		reply.Rcode = dns.RcodeRefused
 	}
-	return reply
+	return local || !z.Recurse
 }
 
-// screen returns the error code for a query that is not an ordinary one.
-func screen(query *dns.Msg) int {
-	if query.Opcode != dns.OpcodeQuery {
-		return dns.RcodeNotImplemented
+// lookupSpecial knows the names that no resolver may pass on (RFC 6761, RFC 7686).
+func lookupSpecial(spelled string) (node, bool) {
+	name := dns.CanonicalName(spelled)
+	for _, apex := range []string{"invalid.", "onion."} {
+		if dns.IsSubDomain(apex, name) {
+			return node{apex: apex}, true
+		}
 	}
-	if len(query.Question) != 1 { // the library trusts the header's count
-		return dns.RcodeFormatError
+	if !dns.IsSubDomain("localhost.", name) {
+		return node{}, false
 	}
-	if opt := query.IsEdns0(); opt != nil && opt.Version() != 0 {
-		return dns.RcodeBadVers
-	}
-	if q := query.Question[0]; q.Qclass != dns.ClassINET || q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR {
-		return dns.RcodeRefused
-	}
-	return dns.RcodeSuccess
+	loopbacks := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+	return node{apex: "localhost.", exists: true, records: addressRecords(spelled, loopbacks)}, true
 }
 
-func (z *zone) forward(ctx context.Context, reply, query *dns.Msg, host netip.Addr) {
-	reply.Rcode = dns.RcodeServerFailure
-	if !z.forwarded.take(host) {
-		return
+// hideOthers denies the names of other networks' hosts, which an upstream has no business hearing.
+// The rest of their domains is forwarded, since a network's domain may also be a public one.
+func (z *zone) hideOthers(spelled string) (node, bool) {
+	name := dns.CanonicalName(spelled)
+	reverse, isReverse := parseReverse(name)
+	for _, other := range z.others {
+		if network, within := other.prefixOf(reverse); isReverse && within {
+			return node{apex: reverse.apex(network), exists: !reverse.stray && !reverse.prefix.IsSingleIP()}, true
+		}
+		if host, under := other.hostIn(name); under && len(other.Hosts.Addresses(host)) > 0 {
+			return node{apex: other.origin}, true
+		}
 	}
-	defer z.forwarded.release(host)
-
-	got := z.upstreams.resolve(ctx, query)
-	if got == nil {
-		return
-	}
-	reply.Rcode = got.Rcode
-	reply.AuthenticatedData = got.AuthenticatedData
-	reply.Answer = got.Answer
-	reply.Ns = got.Ns
-	reply.Extra = slices.DeleteFunc(got.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
+	return node{}, false
 }
 
 // node is what the zone knows of one name.
@@ -95,30 +90,45 @@ type node struct {
 // carry the name as it was spelled, since some resolvers check its case.
 func (z *zone) lookup(spelled string) (node, bool) {
 	name := dns.CanonicalName(spelled)
-	if reverse, ok := parseReverse(name); ok {
-		for _, p := range z.Prefixes {
-			if reverse.within(p) {
-				return z.pointer(spelled, reverse, p), true
-			}
-		}
+	reverse, isReverse := parseReverse(name)
+	if network, within := z.prefixOf(reverse); isReverse && within {
+		return z.pointer(spelled, reverse, network), true
 	}
-	// This compares labels, so an escaped dot inside one separates nothing.
-	if !dns.IsSubDomain(z.origin, name) {
+	if name == z.origin {
+		return node{apex: z.origin, exists: true}, true
+	}
+	host, under := z.hostIn(name)
+	if !under {
 		return node{}, false
 	}
-	n := node{apex: z.origin, exists: name == z.origin}
-	if n.exists {
-		return n, true
+	records := addressRecords(spelled, z.Hosts.Addresses(host))
+	return node{apex: z.origin, exists: len(records) > 0, records: records}, true
+}
+
+func (z *zone) prefixOf(reverse reverseName) (_ netip.Prefix, within bool) {
+	i := slices.IndexFunc(z.Prefixes, reverse.within)
+	if i < 0 {
+		return netip.Prefix{}, false
 	}
-	for _, addr := range z.Hosts.Addresses(strings.TrimSuffix(name, "."+z.origin)) {
-		n.exists = true
+	return z.Prefixes[i], true
+}
+
+// hostIn returns a canonical name without the zone's domain, if it is under that.
+func (z *zone) hostIn(name string) (host string, under bool) {
+	host, under = strings.CutSuffix(name, z.origin)
+	// IsSubDomain compares labels, so an escaped dot inside one separates nothing.
+	return strings.TrimSuffix(host, "."), under && host != "" && dns.IsSubDomain(z.origin, name)
+}
+
+func addressRecords(name string, addresses []netip.Addr) (records []dns.RR) {
+	for _, addr := range addresses {
 		if addr.Is4() {
-			n.records = append(n.records, &dns.A{Hdr: header(spelled, dns.TypeA), A: addr.AsSlice()})
+			records = append(records, &dns.A{Hdr: header(name, dns.TypeA), A: addr.AsSlice()})
 		} else {
-			n.records = append(n.records, &dns.AAAA{Hdr: header(spelled, dns.TypeAAAA), AAAA: addr.AsSlice()})
+			records = append(records, &dns.AAAA{Hdr: header(name, dns.TypeAAAA), AAAA: addr.AsSlice()})
 		}
 	}
-	return n, true
+	return records
 }
 
 func (z *zone) pointer(spelled string, reverse reverseName, network netip.Prefix) node {
@@ -141,7 +151,7 @@ func (z *zone) pointer(spelled string, reverse reverseName, network netip.Prefix
 
 func (z *zone) answer(reply *dns.Msg, question dns.Question, n node) {
 	reply.Authoritative = true
-	if strings.EqualFold(question.Name, n.apex) {
+	if n.exists && strings.EqualFold(question.Name, n.apex) {
 		n.records = append(n.records, z.soa(question.Name))
 	}
 	for _, rr := range n.records {

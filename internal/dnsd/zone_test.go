@@ -64,6 +64,41 @@ func TestLocalNames(t *testing.T) {
 	}
 }
 
+func TestNamesThatAreNobodysBusinessUpstreamStayOnTheGateway(t *testing.T) {
+	other, absent := web(), web()
+	other.Domain = "corp.test"
+	absent.Network = "absent"
+	absent.Addresses = nil
+	absent.Prefixes = []netip.Prefix{netip.MustParsePrefix("127.3.0.0/24")}
+	up, f := newUpstream(t, records(1)), newFixture(t)
+	f.configure([]Zone{app(), other, absent}, up.at)
+	conn := f.dial("udp", appHost, appDNS)
+
+	for _, c := range []struct {
+		name  string
+		qtype uint16
+		want  string
+	}{
+		{"WWW.corp.test.", dns.TypeA, "NXDOMAIN; denied by corp.test. for 5"},
+		{"3.0.2.127.in-addr.arpa.", dns.TypePTR, "NXDOMAIN; denied by 0.2.127.in-addr.arpa. for 5"},
+		{"9.0.2.127.in-addr.arpa.", dns.TypePTR, "NXDOMAIN; denied by 0.2.127.in-addr.arpa. for 5"},
+		{"9.0.3.127.in-addr.arpa.", dns.TypePTR, "NXDOMAIN; denied by 0.3.127.in-addr.arpa. for 5"},
+		{"LocalHost.", dns.TypeA, "NOERROR; LocalHost. 5 IN A 127.0.0.1"},
+		{"app.localhost.", dns.TypeAAAA, "NOERROR; app.localhost. 5 IN AAAA ::1"},
+		{"localhost.", dns.TypeMX, "NOERROR; denied by localhost. for 5"},
+		{"invalid.", dns.TypeSOA, "NXDOMAIN; denied by invalid. for 5"},
+		{"secret.onion.", dns.TypeA, "NXDOMAIN; denied by onion. for 5"},
+	} {
+		expect(t, conn, query(c.name, c.qtype), c.want)
+	}
+	if asked := up.asked(); len(asked) > 0 {
+		t.Errorf("these went upstream: %v", asked)
+	}
+	for _, name := range []string{"corp.test.", "mail.corp.test.", "localhost.example.", "notonion.", "9.0.4.127.in-addr.arpa."} {
+		expect(t, conn, query(name, dns.TypeA), "NOERROR; "+name+" 60 IN A 192.0.2.1")
+	}
+}
+
 func TestLookalikesAreNotLocal(t *testing.T) {
 	z := newZone(app(), nil, nil)
 	for _, name := range []string{".", "notpriv.", `db\.priv.`, "priv.example.test.", "1.127.in-addr.arpa.", "3.1.1.127.in-addr.arpa.", "ip6.arpa."} {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/mdlayher/arp"
@@ -98,11 +99,28 @@ func (t *Tap) Write(to net.HardwareAddr, p Packet) error {
 	if p.To.Addr().Is6() {
 		e.EtherType = ethernet.EtherTypeIPv6
 	}
+	return t.writeFrame(e)
+}
+
+// WriteARP sends an ARP packet in which the host says that it has the sender's address, whatever that is.
+func (t *Tap) WriteARP(to net.HardwareAddr, operation arp.Operation, sender, target netip.Addr) error {
+	p, err := arp.NewPacket(operation, t.mac, sender, to, target)
+	if err != nil {
+		return err
+	}
+	payload, err := p.MarshalBinary()
+	if err != nil {
+		return err
+	}
+	return t.writeFrame(ethernet.Frame{Source: t.mac, Destination: to, EtherType: ethernet.EtherTypeARP, Payload: payload})
+}
+
+func (t *Tap) writeFrame(e ethernet.Frame) error {
 	b, err := e.MarshalBinary()
 	if err != nil {
 		return err
 	}
-	_, err = t.conn.WriteTo(b, &packet.Addr{HardwareAddr: to})
+	_, err = t.conn.WriteTo(b, &packet.Addr{HardwareAddr: e.Destination})
 	return err
 }
 

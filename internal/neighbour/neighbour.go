@@ -1,6 +1,7 @@
 // Package neighbour builds and reads the frames by which machines on one link
 // find each other: ARP, and IPv6 neighbour discovery. They are for packet
-// sockets, which work whatever addresses and routes the link has.
+// sockets, which work whatever addresses and routes the link has. It also
+// reads the kernel's cache of what such frames have said.
 package neighbour
 
 import (
@@ -125,27 +126,4 @@ func ReadDiscovery(packet []byte) (ndp.Message, netip.Addr) {
 		return nil, netip.Addr{}
 	}
 	return m, netip.AddrFrom16([16]byte(packet[8:]))
-}
-
-// Claim returns the address, if any, that a frame shows its sender to be using,
-// or to be checking because it is about to.
-func Claim(etherType uint16, payload []byte) netip.Addr {
-	if etherType == unix.ETH_P_ARP {
-		var p arp.Packet
-		if p.UnmarshalBinary(payload) != nil {
-			return netip.Addr{}
-		}
-		if p.SenderIP.IsUnspecified() {
-			return p.TargetIP
-		}
-		return p.SenderIP
-	}
-	m, source := ReadDiscovery(payload)
-	if advertisement, ok := m.(*ndp.NeighborAdvertisement); ok {
-		return advertisement.TargetAddress
-	}
-	if solicitation, ok := m.(*ndp.NeighborSolicitation); ok && source.IsUnspecified() {
-		return solicitation.TargetAddress
-	}
-	return source
 }

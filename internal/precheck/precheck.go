@@ -71,6 +71,7 @@ func limitsOfLists() map[protoreflect.FullName]listLimit {
 		"gwagent.v1.Dhcp.dns_servers": dhcpEntries,
 		"gwagent.v1.Dhcp.dns_search":  dhcpEntries,
 		"gwagent.v1.Dhcp.routes":      dhcpEntries,
+		"gwagent.v1.Dhcp.relays":      {networks * spec.MaxRelays, dhcpEntries.unit},
 	}
 	for kind := range spec.Kinds() {
 		if entries, unit := kind.Limit(); entries > 0 {

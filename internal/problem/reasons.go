@@ -33,6 +33,7 @@ const (
 	AwaitingRenewal   Reason = "AWAITING_RENEWAL"    // the host is told at its next renewal
 	AwaitingRequest   Reason = "AWAITING_REQUEST"    // it has been told, and has yet to ask for its new address
 	MoveOverdue       Reason = "MOVE_OVERDUE"        // it should have been heard from by now
+	HostElsewhere     Reason = "HOST_ELSEWHERE"      // it has no lease, and is seen only at another address
 	AddressHeld       Reason = "ADDRESS_HELD"        // another host has to move first
 	AddressInUse      Reason = "ADDRESS_IN_USE"      // a machine without a lease is on the address
 	AddressDeclined   Reason = "ADDRESS_DECLINED"    // a host found the address in use
@@ -72,12 +73,17 @@ const (
 	NoIPv6Uplink        Reason = "NO_IPV6_UPLINK"
 	NoFreePorts         Reason = "NO_FREE_PORTS"
 	ForeignDHCPServer   Reason = "FOREIGN_DHCP_SERVER"
+	DHCPRelayRefused    Reason = "DHCP_RELAY_REFUSED"
+	AddressClaimed      Reason = "ADDRESS_CLAIMED"
+	DHCPReplyTooLarge   Reason = "DHCP_REPLY_TOO_LARGE"
 	OwnTableUnsupported Reason = "OWN_TABLE_UNSUPPORTED"
 	NoDNSUpstream       Reason = "NO_DNS_UPSTREAM"
 	DNSThroughStub      Reason = "DNS_THROUGH_STUB"
 	DHCPMTUTooLarge     Reason = "DHCP_MTU_TOO_LARGE"
 	DHCPDNSUnreachable  Reason = "DHCP_DNS_UNREACHABLE"
 	DHCPRouteDropped    Reason = "DHCP_ROUTE_DROPPED"
+	SpecLost            Reason = "SPEC_LOST"
+	SpecStoreFailing    Reason = "SPEC_STORE_FAILING"
 	LeasesLost          Reason = "LEASES_LOST"
 	LedgerProblem       Reason = "LEDGER_PROBLEM"
 	ListenersUnknown    Reason = "LISTENERS_UNKNOWN"

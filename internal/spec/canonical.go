@@ -53,6 +53,7 @@ func (d *DHCP) canonical() *pb.Dhcp {
 		DnsServers:       formatAll(d.DNSServers),
 		DnsSearch:        append([]string(nil), d.DNSSearch...),
 		Mtu:              uint32(d.MTU),
+		Relays:           d.Relays.canonical(),
 	}
 	for _, r := range d.Routes {
 		out.Routes = append(out.Routes, &pb.Route{Destination: r.Destination.String(), Via: r.Via.String()})

@@ -28,6 +28,7 @@ type DHCP struct {
 	// Pool holds only host addresses, but may span the gateway's and reserved ones.
 	Pool netipx.IPRange
 	Timers
+	Relays Relays
 
 	DNSServers []netip.Addr
 	DNSSearch  []string
@@ -53,6 +54,7 @@ func (p *parser) dhcp(at place, src *pb.Dhcp, n *Network) DHCP {
 		PushDNS:          orTrue(src.PushDns),
 		Pool:             p.pool(at.dot("pool"), src.GetPool(), n),
 		Timers:           p.timers(at, src),
+		Relays:           p.relays(at.dot("relays"), src.GetRelays()),
 		DNSServers:       readAll(p, at.dot("dns_servers"), src.GetDnsServers(), parseAddr),
 		DNSSearch:        readAll(p, at.dot("dns_search"), src.GetDnsSearch(), parseDomain),
 		Routes:           p.routes(at, src, n),

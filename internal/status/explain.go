@@ -77,7 +77,7 @@ func (v View) absentHost(addr netip.Addr) []*problem.Problem {
 	switch {
 	case w.Move != nil:
 		return []*problem.Problem{problem.Warning(problem.HostNotThere,
-			"the host of reservation %s is not on %s yet: it %s", r.Name, addr, describeMove(w.Current, w.Move))}
+			"the host of reservation %s is not on %s yet: it %s", r.Name, addr, describeMove(w.Move))}
 	case !w.Current.IsValid():
 		return []*problem.Problem{problem.Warning(problem.HostNotThere, "the host of reservation %s has no lease on %s", r.Name, addr)}
 	default:

@@ -2,7 +2,6 @@ package status
 
 import (
 	"fmt"
-	"net/netip"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -22,7 +21,7 @@ func Leases(hosts *dhcpd.Hosts, filter dhcpd.Filter, limit int) (page []*pb.Leas
 			StartTime: clock.at(l.Since), RenewTime: clock.at(l.Renewed), ExpireTime: clock.at(l.Expires),
 		}
 		if m := l.Move; m != nil {
-			entry.Move = &pb.Move{To: text(m.To), Reason: string(m.Reason), Message: describeMove(l.Addr, m), Deadline: clock.at(m.Deadline)}
+			entry.Move = &pb.Move{To: text(m.To), Reason: string(m.Reason), Message: describeMove(m), Deadline: clock.at(m.Deadline)}
 		}
 		page = append(page, entry)
 	}
@@ -44,10 +43,10 @@ func moveProblem(w dhcpd.Whereabouts) *problem.Problem {
 	if w.Move == nil {
 		return nil
 	}
-	return problem.Pending(w.Move.Reason, "%s", describeMove(w.Current, w.Move))
+	return problem.Pending(w.Move.Reason, "%s", describeMove(w.Move))
 }
 
-func describeMove(current netip.Addr, m *dhcpd.Move) string {
+func describeMove(m *dhcpd.Move) string {
 	var why string
 	switch m.Reason {
 	case problem.AwaitingRenewal:
@@ -56,6 +55,8 @@ func describeMove(current netip.Addr, m *dhcpd.Move) string {
 		why = "has been told to move, and has yet to ask for its new address"
 	case problem.MoveOverdue:
 		why = "should have moved by now; is the host up, with its DHCP client running?"
+	case problem.HostElsewhere:
+		why = fmt.Sprintf("has no lease from this gateway, so nothing can move it: restart its DHCP client, or reserve %s", m.From)
 	case problem.AddressHeld:
 		why = fmt.Sprintf("waits for %s to leave %s", m.Blocker, m.To)
 	case problem.AddressInUse:
@@ -69,5 +70,5 @@ func describeMove(current netip.Addr, m *dhcpd.Move) string {
 	case problem.LeaseStoreFailing:
 		why = "is not moved while leases cannot be stored"
 	}
-	return fmt.Sprintf("holds %s; %s", current, why)
+	return fmt.Sprintf("holds %s; %s", m.From, why)
 }

@@ -23,6 +23,7 @@ type Snapshot struct {
 	store.State
 	AgentVersion string
 	Activity     Activity
+	SpecLost     bool // there is no spec, though there has been one
 
 	// These are set if there is a gateway.
 	Kernel       *dataplane.Result
@@ -50,7 +51,8 @@ type Activity struct {
 // View is a snapshot beside where the hosts are now, which may be later than its pass.
 type View struct {
 	*Snapshot
-	Hosts *dhcpd.Hosts
+	Hosts        *dhcpd.Hosts
+	StoreProblem *problem.Problem // why writes are refused
 }
 
 // Full returns the status of every resource.
@@ -178,16 +180,22 @@ func (v View) begin(reading Reading) *builder {
 	case v.Gateway == nil:
 		out.Reason = string(problem.NotConfigured)
 		out.Message = "no spec has been applied"
+		if v.SpecLost {
+			out.Warnings = []*pb.Warning{{Reason: string(problem.SpecLost), Message: "spec.db has gone missing, and with it the spec and its pins"}}
+		}
 	default:
 		out.Converged = true // until a resource says otherwise
+	}
+	if v.StoreProblem != nil {
+		out.Warnings = append(out.Warnings, warnings([]*problem.Problem{v.StoreProblem})...)
 	}
 	return &builder{View: v, Reading: reading, health: v.Hosts.Health(), clock: clock(v.Hosts.Epoch()), out: out}
 }
 
 func (b *builder) finish() *pb.Status {
 	b.addTotals()
-	b.out.Warnings = warnings(slices.Concat(
-		b.conntrackWarnings(), b.tableWarnings(), b.Warnings(), dataplane.Advice(b.Kernel), b.health.Warnings, b.readingWarnings()))
+	found := slices.Concat(b.conntrackWarnings(), b.tableWarnings(), b.Warnings(), dataplane.Advice(b.Kernel), b.health.Warnings, b.readingWarnings())
+	b.out.Warnings = append(b.out.Warnings, warnings(found)...)
 	return b.out
 }
 

@@ -62,6 +62,13 @@ func encode(next State, delta *spec.Delta) ([]boltfile.Record, error) {
 	return slices.Concat([]boltfile.Record{{Key: []byte(headKey), Value: value}}, resources, pins), err
 }
 
+func encodeAll(state State) ([]boltfile.Record, error) {
+	if state.Gateway == nil {
+		return encode(state, nil)
+	}
+	return encode(state, spec.Whole(state.Gateway))
+}
+
 func encodeResources(delta *spec.Delta) ([]boltfile.Record, error) {
 	var deletions, writes []boltfile.Record
 	for _, e := range delta.Edits {
@@ -110,14 +117,12 @@ func encodePins(delta *spec.Delta) (changed []boltfile.Record) {
 
 // records is a file's content as it is read.
 type records struct {
-	seen      bool
 	head      *head
 	resources []spec.Stored
 	pins      spec.Pins
 }
 
 func (r *records) load(record boltfile.Record) error {
-	r.seen = true
 	key := string(record.Key)
 	if key == headKey {
 		return json.Unmarshal(record.Value, &r.head)

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"strings"
 
@@ -24,78 +25,74 @@ type State struct {
 	Generation uint64
 	Gateway    *spec.Gateway // nil before the first write, and if the file is unreadable
 	Unreadable error
+	Outdated   bool // the file is of an earlier format
 }
 
 // Store is an open spec.db. One goroutine may use it at a time.
 type Store struct {
 	file *boltfile.File
-	// onDisk is the gateway that the file is known to hold, in the current format. It is nil for a file
-	// of an earlier format, and after a failed save, which may have reached the disk all the same.
-	onDisk *spec.Gateway
+	// inDoubt is set after a failed save, which may have reached the disk all the same.
+	inDoubt bool
 }
 
 // Open reads the store, and makes one if there is none. It leaves a file of an
 // earlier format, or one that it cannot read whole, just as it is until the next save.
-func Open(stateDir string) (*Store, State, error) {
-	path := filepath.Join(stateDir, fileName)
+func Open(stateDir string) (*Store, State) {
 	var current records
 	var first format1
-	file, err := boltfile.OpenAny(path, format, boltfile.Loaders{format: current.load, 1: first.load})
-	if errors.Is(err, boltfile.ErrUnreadable) {
-		return unreadable(path, err)
-	}
-	if err != nil {
-		return nil, State{}, err
+	file, err := boltfile.Open(filepath.Join(stateDir, fileName), format, boltfile.Loaders{format: current.load, 1: first.load})
+	s := &Store{file: file}
+	if errors.Is(err, fs.ErrNotExist) {
+		state := State{StoreID: newID()}
+		_ = s.Save(state, nil) // Mend repeats it, and reports why it fails
+		return s, state
 	}
 
-	s := &Store{file: file}
 	var state State
-	switch {
-	case current.seen:
-		state, err = current.state()
-		s.onDisk = state.Gateway
-	case first.seen:
-		state, err = first.state()
-	default:
-		state = State{StoreID: newID()}
-		if err := s.Save(state, nil); err != nil {
-			return nil, State{}, errors.Join(err, file.Close())
+	if err == nil {
+		read := current.state
+		if first.seen {
+			read = first.state
+		}
+		state, err = read()
+		if err != nil {
+			err = file.Reject(err)
 		}
 	}
 	if err != nil {
-		return unreadable(path, errors.Join(fmt.Errorf("%s is %w: %w", path, boltfile.ErrUnreadable, err), file.Close()))
+		return s, State{StoreID: newID(), Unreadable: err} // its generations start again, so it has a new id
 	}
-	return s, state, nil
-}
-
-// unreadable returns a store whose first save sets the file aside. Its generations start again, so it has a new id.
-func unreadable(path string, why error) (*Store, State, error) {
-	return &Store{file: boltfile.Blank(path, format)}, State{StoreID: newID(), Unreadable: why}, nil
+	state.Outdated = first.seen
+	return s, state
 }
 
 func newID() string { return strings.ToLower(rand.Text()) }
 
-// Save is the commit point of a write. delta leads to the state's gateway, if it has one.
+// Save is the commit point of a write. delta leads from the last state that was saved to the next one's gateway, if it has one.
 func (s *Store) Save(next State, delta *spec.Delta) error {
-	write := s.file.Write
-	if s.onDisk == nil || s.onDisk != delta.Old {
-		write = s.file.Rewrite
-		delta = nil
-		if next.Gateway != nil {
-			delta = spec.Whole(next.Gateway)
-		}
-	}
-
-	s.onDisk = nil
 	changed, err := encode(next, delta)
 	if err == nil {
-		err = write(changed...)
+		err = s.file.Write(changed, func() ([]boltfile.Record, error) { return encodeAll(next) })
 	}
+	s.inDoubt = err != nil
 	if err != nil {
 		return fmt.Errorf("store the spec: %w", err)
 	}
-	s.onDisk = next.Gateway
 	return nil
+}
+
+// InDoubt reports whether the disk may hold another state than the last one that was saved.
+func (s *Store) InDoubt() bool { return s.inDoubt }
+
+// Mend saves the current state again if the disk may hold another. It returns why no save can succeed.
+func (s *Store) Mend(current State) error {
+	if err := s.file.Writable(); err != nil {
+		return fmt.Errorf("store the spec: %w", err)
+	}
+	if !s.inDoubt || current.Unreadable != nil {
+		return nil
+	}
+	return s.Save(current, nil) // which replaces the file, as any save does after a failure
 }
 
 // Close closes the file.

@@ -64,11 +64,7 @@ func newWriter(t *testing.T, dir string) *writer {
 	return w
 }
 
-func (w *writer) open() {
-	var err error
-	w.store, w.state, err = Open(w.dir)
-	check(w.t, err)
-}
+func (w *writer) open() { w.store, w.state = Open(w.dir) }
 
 func (w *writer) gateway() *spec.Gateway {
 	if w.state.Gateway == nil {
@@ -175,18 +171,6 @@ func TestAWriteStoresOnlyWhatItChanges(t *testing.T) {
 	}
 }
 
-func TestASaveAfterAFailedOneLeavesNothingOfIt(t *testing.T) {
-	w := newWriter(t, t.TempDir())
-	w.save(w.gateway().Apply(specWith(3)))
-
-	// A save that reached the disk, though its caller was told otherwise and went on from the gateway before.
-	lost := w.pinned(w.gateway().Update(&pb.Spec{Forwards: []*pb.Forward{forward(50), forward(51)}}, nil))
-	check(t, w.store.Save(State{StoreID: w.state.StoreID, Generation: 2, Gateway: lost.New}, lost))
-
-	w.save(w.gateway().Update(&pb.Spec{Forwards: []*pb.Forward{forward(60)}}, nil))
-	w.readsBack()
-}
-
 func TestALostRecordShows(t *testing.T) {
 	for _, key := range [][]byte{
 		[]byte(headKey), []byte("pins/r0/6"), resourceKey(spec.Slot{Kind: spec.KindForward, Position: 2 << 20}),
@@ -194,7 +178,7 @@ func TestALostRecordShows(t *testing.T) {
 		dir := t.TempDir()
 		w := newWriter(t, dir)
 		w.save(w.gateway().Apply(specWith(3)))
-		check(t, w.store.file.Write(boltfile.Record{Key: key}))
+		check(t, w.store.file.Write([]boltfile.Record{{Key: key}}, nil))
 		check(t, w.store.Close())
 		w.open()
 		if !errors.Is(w.state.Unreadable, errMissingRecord) || w.state.Gateway != nil {
@@ -212,14 +196,15 @@ func TestTheFirstFormatIsReadAsItIsAndMigratedByASave(t *testing.T) {
 		return encoded
 	}
 	run := func(n uint32) []byte { return binary.BigEndian.AppendUint32([]byte("3 forwards "), n) }
-	file := boltfile.Blank(path, 1)
-	check(t, file.Write(
-		boltfile.Record{Key: []byte("1 spec"), Value: marshal(specWith(0))},
-		boltfile.Record{Key: []byte("2 pins"), Value: []byte(`{"r0": ["10.0.0.200", "fd00::200"]}`)},
-		boltfile.Record{Key: run(0), Value: marshal(&pb.Spec{Forwards: []*pb.Forward{forward(0), forward(1)}})},
-		boltfile.Record{Key: run(7), Value: marshal(&pb.Spec{Forwards: []*pb.Forward{forward(2)}})},
-		boltfile.Record{Key: []byte("4 head"), Value: []byte(`{"store_id": "old", "generation": 9, "forwards": 3}`)},
-	))
+	released := []boltfile.Record{
+		{Key: []byte("1 spec"), Value: marshal(specWith(0))},
+		{Key: []byte("2 pins"), Value: []byte(`{"r0": ["10.0.0.200", "fd00::200"]}`)},
+		{Key: run(0), Value: marshal(&pb.Spec{Forwards: []*pb.Forward{forward(0), forward(1)}})},
+		{Key: run(7), Value: marshal(&pb.Spec{Forwards: []*pb.Forward{forward(2)}})},
+		{Key: []byte("4 head"), Value: []byte(`{"store_id": "old", "generation": 9, "forwards": 3}`)},
+	}
+	file, _ := boltfile.Open(path, 1, nil)
+	check(t, file.Write(nil, func() ([]boltfile.Record, error) { return released, nil }))
 	check(t, file.Close())
 	before, err := os.ReadFile(path)
 	check(t, err)
@@ -238,7 +223,7 @@ func TestTheFirstFormatIsReadAsItIsAndMigratedByASave(t *testing.T) {
 
 	w.save(w.gateway().Update(&pb.Spec{Forwards: []*pb.Forward{forward(3)}}, nil))
 	w.readsBack()
-	if w.store.onDisk == nil {
+	if w.state.Outdated {
 		t.Error("the file is not in the current format")
 	}
 }

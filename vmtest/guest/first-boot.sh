@@ -23,6 +23,20 @@ check 'the agent is not root, and has three capabilities and an exposure of at m
 	note "$(grep -o 'Overall exposure.*: [0-9.]*' exposure)"
 END
 
+check 'the sandbox allows what the manual says' <<'END'
+	pid=$(unit MainPID)
+	inside() { nsenter --target "$pid" --mount --setuid "$(id -u gwagent)" --setgid "$(id -g gwagent)" "$@"; }
+	for writable in /var/lib/gwagent /run/gwagent /tmp /proc/sys/net; do prints rw inside findmnt -no VFS-OPTIONS -T $writable; done
+	for closed in /etc /usr /var/lib /proc/sys/kernel; do prints ro, inside findmnt -no VFS-OPTIONS -T $closed; done
+	touch /tmp/outside
+	for hidden in /tmp/outside /home/. /dev/vda /dev/kmsg /proc/1; do fails inside test -r $hidden; done
+	grep -P '^NoNewPrivs:\t1$' "/proc/$pid/status"
+	[ "$(unit RestrictAddressFamilies | tr ' ' '\n' | sort | xargs)" = 'AF_INET AF_INET6 AF_NETLINK AF_PACKET AF_UNIX' ]
+	for call in mount setuid init_module setpriority; do fails grep -w $call <<<"$(unit SystemCallFilter)"; done
+	[ "$(unit RestrictNamespaces) $(unit MemoryDenyWriteExecute) $(unit ProtectKernelModules)" = 'yes yes yes' ]
+	fails ldd /usr/bin/gwagent
+END
+
 check 'a member of the group gwagent can use the CLI, and others cannot' <<'END'
 	as_nobody gwagent gwagent status
 	fails as_nobody users gwagent status

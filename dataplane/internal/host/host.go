@@ -76,6 +76,7 @@ func (h *Host) Close() error {
 	h.rtnl.Close()
 	h.announcer.close()
 	h.changes.close()
+	h.routers.cache.Close()
 	return h.ledger.close()
 }
 
@@ -111,3 +112,9 @@ func (h *Host) noteDrift(format string, args ...any) {
 
 // LedgerWarnings says what is wrong with the ledger's file.
 func (h *Host) LedgerWarnings() []*problem.Problem { return h.ledger.warnings() }
+
+// HadLedger reports whether an agent has ever made a pass with this state directory, as of the start.
+func (h *Host) HadLedger() bool { return h.ledger.existed }
+
+// LedgerIsMissing has the warnings say that there should have been one.
+func (h *Host) LedgerIsMissing() { h.ledger.damage = errors.New(ledgerFile + " is missing") }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -44,6 +45,7 @@ type ledger struct {
 	file        *boltfile.File
 	writing     chan error // set while a write is under way
 	whileSaving func()
+	existed     bool  // its file did, at the start
 	damage      error // found at the start
 	saveErr     error
 }
@@ -63,13 +65,11 @@ func openLedger(stateDir string, whileSaving func()) (*ledger, error) {
 		return nil, fmt.Errorf("identify this boot: %w", err)
 	}
 	l := &ledger{owned: map[plan.Address]bool{}, whileSaving: whileSaving}
-	path := filepath.Join(stateDir, ledgerFile)
-	l.file, err = boltfile.Open(path, ledgerFormat, func(r boltfile.Record) error { return json.Unmarshal(r.Value, &l.entries) })
-	if errors.Is(err, boltfile.ErrUnreadable) {
-		l.file = boltfile.Blank(path, ledgerFormat)
+	load := func(r boltfile.Record) error { return json.Unmarshal(r.Value, &l.entries) }
+	l.file, err = boltfile.Open(filepath.Join(stateDir, ledgerFile), ledgerFormat, boltfile.Loaders{ledgerFormat: load})
+	l.existed = !errors.Is(err, fs.ErrNotExist)
+	if l.existed {
 		l.damage = err
-	} else if err != nil {
-		return nil, err
 	}
 
 	if l.Boot != boot || l.damage != nil {
@@ -181,7 +181,8 @@ func (l *ledger) startWrite() {
 	l.writing = done
 	go func() {
 		if err == nil {
-			err = l.file.Write(boltfile.Record{Key: ledgerKey, Value: encoded})
+			records := []boltfile.Record{{Key: ledgerKey, Value: encoded}}
+			err = l.file.Write(records, func() ([]boltfile.Record, error) { return records, nil })
 		}
 		done <- err
 	}()

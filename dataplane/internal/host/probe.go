@@ -48,7 +48,7 @@ func ask(conn *packet.Conn, question neighbour.Frame, addr netip.Addr) error {
 	buffer := make([]byte, 256)
 	for {
 		n, _, err := conn.ReadFrom(buffer)
-		if err != nil || neighbour.Claim(question.EtherType, buffer[:n]) == addr {
+		if err != nil || neighbour.ReadClaim(question.EtherType, buffer[:n]).InUse() == addr {
 			return err
 		}
 	}

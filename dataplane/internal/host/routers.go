@@ -1,15 +1,12 @@
 package host
 
 import (
-	"encoding/binary"
 	"maps"
 	"slices"
 	"time"
 
-	"github.com/mdlayher/netlink"
-	"golang.org/x/sys/unix"
-
 	"github.com/gwagent/gwagent/dataplane/internal/plan"
+	"github.com/gwagent/gwagent/internal/neighbour"
 )
 
 const routersInterval = 2 * time.Second
@@ -17,6 +14,7 @@ const routersInterval = 2 * time.Second
 // routerWatch finds the routers that the kernel has asked for in vain. It sends nothing
 // while they answer: the traffic that they carry keeps their neighbour entries fresh.
 type routerWatch struct {
+	cache   neighbour.Cache
 	routers []plan.Router
 	silent  map[plan.Router]bool
 	readAt  time.Time
@@ -35,48 +33,15 @@ func (w *routerWatch) changed() bool {
 		return false
 	}
 	w.readAt = time.Now()
-	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
 
 	before := w.silent
 	w.silent = map[plan.Router]bool{}
 	for _, r := range w.routers {
-		state := neighbourState(conn, r)
-		undecided := state == unix.NUD_NONE || state == unix.NUD_INCOMPLETE
-		if state == unix.NUD_FAILED || undecided && before[r] {
+		entry := w.cache.Get(int(r.Link), r.Addr)
+		if entry.Failed() || before[r] && !entry.Resolved() {
 			w.silent[r] = true
-			askAgain(conn, r)
+			w.cache.Resolve(int(r.Link), r.Addr) // so that its return shows even if the hosts have given up
 		}
 	}
 	return !maps.Equal(w.silent, before)
-}
-
-// neighbourState is NUD_NONE if the kernel has no entry.
-func neighbourState(conn *netlink.Conn, r plan.Router) uint16 {
-	replies, err := conn.Execute(neighbourMessage(unix.RTM_GETNEIGH, 0, r, 0))
-	if err != nil || len(replies) == 0 {
-		return unix.NUD_NONE
-	}
-	var entry unix.NdMsg
-	_, _ = binary.Decode(replies[0].Data, binary.NativeEndian, &entry) // a short one leaves NUD_NONE
-	return entry.State
-}
-
-// askAgain does what a packet for the router would, so that its return shows even if the hosts have given up.
-func askAgain(conn *netlink.Conn, r plan.Router) {
-	_, _ = conn.Execute(neighbourMessage(unix.RTM_NEWNEIGH, netlink.Create|netlink.Acknowledge, r, unix.NTF_USE)) // the next poll tries again
-}
-
-func neighbourMessage(kind netlink.HeaderType, flags netlink.HeaderFlags, r plan.Router, entryFlags uint8) netlink.Message {
-	entry := unix.NdMsg{Family: unix.AF_INET, Ifindex: int32(r.Link), Flags: entryFlags}
-	if r.Addr.Is6() {
-		entry.Family = unix.AF_INET6
-	}
-	// Neither can fail for a struct and an address.
-	data, _ := binary.Append(nil, binary.NativeEndian, entry)
-	destination, _ := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.NDA_DST, Data: r.Addr.AsSlice()}})
-	return netlink.Message{Header: netlink.Header{Type: kind, Flags: netlink.Request | flags}, Data: append(data, destination...)}
 }

@@ -52,6 +52,12 @@ func ipv4Settings(p *plan.Plan) []setting {
 			want("ipv4/conf/*/forwarding", n.Link, "1")
 		}
 	}
+	for _, n := range p.Networks {
+		if n.LimitsARP {
+			// Answer only senders in the subnet. Each gets a neighbour entry, and the table is sized for the subnet.
+			want("ipv4/conf/*/arp_ignore", n.On.Index, "2")
+		}
+	}
 	return wanted
 }
 

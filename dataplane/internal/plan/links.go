@@ -36,10 +36,11 @@ type Uplink struct {
 // Network is the state of one network.
 type Network struct {
 	*spec.Network
-	Problem *problem.Problem
-	On      Link         // zero if the link is absent, or the network cannot have it
-	Pool    []netip.Addr // the public addresses that hosts leave from
-	HasIPv6 bool         // the spec asks for it, and the link runs it
+	Problem   *problem.Problem
+	On        Link         // zero if the link is absent, or the network cannot have it
+	Pool      []netip.Addr // the public addresses that hosts leave from
+	HasIPv6   bool         // the spec asks for it, and the link runs it
+	LimitsARP bool         // its hosts have limits, and the system has no address on the link that a stranger could need
 
 	addresses []Address // the gateway's, one for each family that it has
 }
@@ -149,6 +150,10 @@ func (l *Links) fitNetwork(n *spec.Network, m *Machine, runsIPv6 func(ruleset.Li
 	}
 
 	fitted := Network{Network: n, On: link, addresses: []Address{m.gatewayAddress(link.Index, n.Address, n.Subnet)}}
+	isSystems := func(a Address) bool {
+		return a.Link == link.Index && a.Prefix.Addr().Is4() && a.Prefix.Masked() != n.Subnet
+	}
+	fitted.LimitsARP = link.Index != 0 && n.NAT.MaxConnections > 0 && n.DHCP.Enabled && !slices.ContainsFunc(m.systems, isSystems)
 	var ipv6Problem, poolProblem *problem.Problem
 	if n.IPv6 != nil && link.Index != 0 {
 		fitted.HasIPv6 = runsIPv6(link.Index)

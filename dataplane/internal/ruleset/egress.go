@@ -1,27 +1,12 @@
 package ruleset
 
-import (
-	"fmt"
-	"time"
-
-	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
-
-	"github.com/gwagent/gwagent/internal/problem"
-)
+import "github.com/gwagent/gwagent/internal/problem"
 
 // Egress judges new flows from a network to the uplink.
 
 var stepNoOutbound = Step{
 	Drop, problem.NoOutbound, "the sender may not go out (masquerade, nat.sources), or has no public address to leave from", bySendersNetwork,
 }
-
-// OverLimit is the set that counts, by host, the packets dropped for a connection limit.
-const OverLimit = "over_limit4"
-
-// maxHosts sizes the sets that count by host.
-const maxHosts = 65536
 
 func (c *compiler) egress() {
 	var rules []Rule
@@ -71,25 +56,4 @@ func (j *judgement) egress() Step {
 		j.SNAT = public
 	}
 	return step
-}
-
-// limits has no half in user space: only the kernel knows how many flows a host has.
-func (c *compiler) limits() {
-	host := fields{ipv4.saddr}
-	c.set(nftables.Set{Name: OverLimit, KeyType: host.kind(), Size: maxHosts, Dynamic: true, HasTimeout: true, Timeout: time.Hour})
-	c.chain("over_limit", Hook{}, rule(ipv4.only(), host.tally(OverLimit)), drop(problem.ConnectionLimit))
-
-	var rules []Rule
-	for _, n := range c.networks {
-		limit := n.NAT.MaxConnections
-		if limit == 0 {
-			continue
-		}
-		// An element keeps the limit that it was made with, so each limit has its own set.
-		name := fmt.Sprint("limit4_", limit)
-		c.set(nftables.Set{Name: name, KeyType: host.kind(), Size: 2 * maxHosts, Dynamic: true})
-		over := &expr.Connlimit{Count: limit, Flags: expr.NFT_CONNLIMIT_F_INV}
-		rules = append(rules, rule(from(n.Subnet), host.note(name, unix.NFT_DYNSET_OP_ADD, over), goTo("over_limit")))
-	}
-	c.chain("limits", Hook{}, append(rules, accept)...)
 }

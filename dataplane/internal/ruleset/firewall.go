@@ -32,7 +32,7 @@ var classes = [classCount]struct {
 	toHost:      {spec.Ingress, "host_rules", back},
 	toUplink:    {spec.Egress, "egress_rules", goTo("limits")},
 	toLinkLocal: {spec.Egress, "link_local_rules", goTo("limits")},
-	internal:    {spec.Internal, "internal_rules", accept},
+	internal:    {spec.Internal, "internal_rules", goTo("limits")},
 }
 
 // What becomes of a flow that no rule matches.

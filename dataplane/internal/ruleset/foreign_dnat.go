@@ -93,7 +93,7 @@ func (c *compiler) foreignDNAT() {
 		rule(c.isUplink(iif), oif.in(networkLinks), asIngress),
 		rule(toGatewayAddress.isSet(), oif.in(networkLinks), asIngress),
 		rule(iif.in(networkLinks), oif.in(networkLinks), goTo(classes[internal].chain)),
-		rule(toGatewayAddress.isSet(), oif.notIn(namedLinks), accept),
+		rule(toGatewayAddress.isSet(), oif.notIn(namedLinks), goTo("limits")),
 	)...)
 
 	// A translated flow from the uplink is routed back there while its network's link is away. Another table's relay is too, and may pass.

@@ -37,10 +37,12 @@ var hasSocket = Rule{
 //
 // The chain runs late, so that another table's drop or IPVS has its say first.
 func (c *compiler) noSocket() {
-	c.chain("no_socket", hookNoSocket,
+	c.chain("no_socket", hookNoSocket, append(c.solicitations(),
+		rule(protocol(spec.UDP), dport.is(0, DNSPort), jump("queries")),
 		rule(ctState.lacks(expr.CtStateBitNEW), accept),
 		rule(iif.notIn(namedLinks), accept),
-		rule(hasSocket, accept),
+		rule(hasSocket, goTo("local_limits")),
 		rule(protocol(spec.UDP), Rule{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH}}),
-		rule(c.isUplink(iif), opensTCP, dport.inPorts(clientPorts), discard))
+		rule(c.isUplink(iif), opensTCP, dport.inPorts(clientPorts), discard),
+		goTo("local_limits"))...)
 }

@@ -20,6 +20,8 @@ import (
 //	postrouting  outbound   first packet  SNAT                                          snat.go, exits.go
 //	postrouting  last_look  every packet  let no private source out                     snat.go
 //
+// A host's accepted flows end in the chains of limits.go.
+//
 // Four more chains only count, to show what other tables drop: see checkpoints.go.
 //
 // Rules match a flow as its sender addressed it. That is why a flow to a public
@@ -91,6 +93,7 @@ func compileFrame(frame *Frame) *Layout {
 	c.detours()
 	c.egress()
 	c.limits()
+	c.queries()
 	c.outbound()
 	c.lastLook()
 	c.checkpoints()

@@ -48,7 +48,7 @@ func (c *compiler) transit() {
 	c.chain("transit", hookTransit, append(rules, jump("antispoof"), goTo("flows"))...)
 
 	// Replies may go direct, so conntrack can find these packets invalid. Such a packet has no status, and matches no test of it.
-	c.chain("same_link", Hook{}, rule(ctStatus.has(statusDNAT), back), accept)
+	c.chain("same_link", Hook{}, rule(ctStatus.has(statusDNAT), back), goTo("limits"))
 }
 
 func (c *compiler) flows() {
@@ -82,7 +82,7 @@ func (c *compiler) flows() {
 		rule(ctStatus.has(statusDNAT), jump("foreign_dnat")),
 		rule(c.isUplink(iif), accept),
 		rule(c.isUplink(oif), goTo("egress")),
-		rule(ctStatus.has(statusDNAT), iif.in(networkLinks), oif.in(networkLinks), accept), // hairpin, judged as ingress
+		rule(ctStatus.has(statusDNAT), iif.in(networkLinks), oif.in(networkLinks), goTo("limits")), // hairpin, judged as ingress
 	)
 	if c.Uplink == 0 {
 		// Any unnamed link may be the uplink, which no internal rule must open.

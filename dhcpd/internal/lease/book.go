@@ -21,14 +21,21 @@ type Book struct {
 	holds  map[netip.Addr]*hold
 	claims map[Host]netip.Addr // each host's latest
 	former map[Host]netip.Addr // where a host was when its lease ended
+	direct map[Host]bool       // the reserved hosts that have been heard directly, which outlasts their leases
+
+	// What ARP and neighbour discovery have shown.
+	sightings map[Host][]netip.Addr // of hosts without a lease, the oldest first
+	rechecks  map[Host]Instant      // when to ask a reserved one where it is
+	inquiries map[rivalry]Instant   // until when another is needless
 
 	// Indexes of the above, so that nothing routine has to look at every lease.
-	moving    map[Host]*move
-	contested map[netip.Addr]*hold // the holds that keep a reserved address from its owner
-	vacancies map[netip.Addr]*hold
-	declines  map[Host]int
-	expiries  expiryQueue
-	taken     addressSet // reserved, withheld, or held by more than a vacancy
+	moving     map[Host]*move
+	contested  map[netip.Addr]*hold // the holds that keep a reserved address from its owner
+	vacancies  map[netip.Addr]*hold
+	declines   map[Host]int
+	departures map[Host]int
+	expiries   expiryQueue
+	taken      addressSet // reserved, withheld, or held by more than a vacancy
 
 	serial uint64
 	work   Work
@@ -38,19 +45,28 @@ type Book struct {
 // NewBook returns a book that holds the given leases and has no plans.
 func NewBook(now Instant, records []Record) *Book {
 	b := &Book{
-		reserved:  map[Host]netip.Addr{},
-		owners:    map[netip.Addr]Host{},
-		withheld:  map[netip.Addr]bool{},
-		holds:     map[netip.Addr]*hold{},
-		claims:    map[Host]netip.Addr{},
-		former:    map[Host]netip.Addr{},
-		moving:    map[Host]*move{},
-		contested: map[netip.Addr]*hold{},
-		vacancies: map[netip.Addr]*hold{},
-		declines:  map[Host]int{},
+		reserved:   map[Host]netip.Addr{},
+		owners:     map[netip.Addr]Host{},
+		withheld:   map[netip.Addr]bool{},
+		holds:      map[netip.Addr]*hold{},
+		claims:     map[Host]netip.Addr{},
+		former:     map[Host]netip.Addr{},
+		moving:     map[Host]*move{},
+		contested:  map[netip.Addr]*hold{},
+		vacancies:  map[netip.Addr]*hold{},
+		declines:   map[Host]int{},
+		departures: map[Host]int{},
+		direct:     map[Host]bool{},
+		sightings:  map[Host][]netip.Addr{},
+		rechecks:   map[Host]Instant{},
+		inquiries:  map[rivalry]Instant{},
 	}
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Serial, b.Serial) })
 	for _, r := range records {
+		if !r.Addr.IsValid() {
+			b.direct[r.Host] = true
+			continue
+		}
 		r.Since = min(r.Since, now) // the wall clock may have been set back
 		b.serial = r.Serial
 		b.bind(now, r, now.Add(r.Term))
@@ -82,7 +98,7 @@ func (b *Book) HighestSpare(limit netip.Addr) netip.Addr { return b.taken.gapAtO
 
 // bind makes a stored record its host's lease, in place of any earlier one.
 func (b *Book) bind(now Instant, r Record, expires Instant) {
-	l := &Lease{Record: r, renewAt: now.Add(r.Term)}
+	l := &Lease{Record: r, renewAt: now.Add(r.Term), nameStored: r.Hostname != ""}
 	l.extend(expires)
 	event := Event{Kind: Granted, Host: r.Host, Addr: r.Addr}
 	moveBegan := now
@@ -102,6 +118,7 @@ func (b *Book) bind(now Instant, r Record, expires Instant) {
 	}
 	b.dropClaim(r.Host, r.Addr)
 	delete(b.former, r.Host)
+	delete(b.sightings, r.Host)
 	b.list(l)
 	b.setHold(r.Addr, &hold{kind: leased, host: r.Host, heard: now})
 	b.reviewMove(moveBegan, l) // if this address is only borrowed, the same move goes on
@@ -118,7 +135,9 @@ func (b *Book) bind(now Instant, r Record, expires Instant) {
 // end takes a lease away. Its record stays on disk until its vacancy is cleared.
 func (b *Book) end(now Instant, l *Lease) {
 	b.unlist(l)
-	b.setHold(l.Addr, departure(now, l.Host))
+	left := departure(now, l.Host)
+	left.ended = l
+	b.setHold(l.Addr, left)
 	b.reroute(l.Host)
 	if len(b.former) >= maxFormer {
 		clear(b.former)
@@ -128,7 +147,7 @@ func (b *Book) end(now Instant, l *Lease) {
 
 // amend returns a lease that takes the place of old, with another record for the same address. Earlier views keep the old one.
 func (b *Book) amend(old *Lease, r Record) *Lease {
-	l := &Lease{Record: r, renewAt: old.renewAt, phase: old.phase}
+	l := &Lease{Record: r, renewAt: old.renewAt, phase: old.phase, nameStored: old.nameStored}
 	l.renewed.set(old.renewed.get())
 	l.expires.set(old.expires.get())
 	m := b.moving[old.Host]
@@ -152,27 +171,4 @@ func (b *Book) unlist(l *Lease) {
 	b.draft.hide(l)
 	b.draft.touchHost(l.Host)
 	b.dropName(l)
-}
-
-// takeName gives the host the name that it asks for, unless another has it: the first to use a name keeps it.
-func (b *Book) takeName(l *Lease) {
-	if l.Hostname == "" {
-		return
-	}
-	if _, taken := b.draft.Named(l.Network, l.Hostname); !taken {
-		b.draft.edit().names.Set(hostname{l.Network, l.Hostname}, l.MAC)
-	}
-}
-
-// dropName frees the lease's name, unless the host's lease of the other family has it too.
-func (b *Book) dropName(l *Lease) {
-	for _, family := range []spec.Family{spec.IPv4, spec.IPv6} {
-		other := b.LeaseOf(l.In(family))
-		if family != l.Family && other != nil && other.Hostname == l.Hostname {
-			return
-		}
-	}
-	if mac, _ := b.draft.Named(l.Network, l.Hostname); mac == l.MAC {
-		b.draft.edit().names.Delete(hostname{l.Network, l.Hostname})
-	}
 }

@@ -45,6 +45,7 @@ func (b *Book) Configure(now Instant, c Change) {
 		b.replan(now, c.Plans)
 	}
 
+	b.followDirect(c)
 	for _, r := range c.Unreserve {
 		if b.owners[r.Addr].MAC != r.MAC {
 			b.requireClearing(now, r.Host, r.Addr)
@@ -112,6 +113,10 @@ func (b *Book) countInPool(addr netip.Addr, n int) {
 // concerns: its own, and the one that is on its address.
 func (b *Book) followReservation(now Instant, r Reservation) {
 	b.wake(r.Host)
+	if len(b.sightings[r.Host]) > 0 {
+		b.draft.touchHost(r.Host)
+		b.reviewSightings(now, r.Host)
+	}
 	if h := b.holds[r.Addr]; h != nil {
 		b.wake(h.host)
 	}
@@ -139,6 +144,7 @@ func (b *Book) replan(now Instant, plans []Plan) {
 		b.followRename(now, addr)
 	}
 	b.recount()
+	b.refileSightings(now)
 	for l := range b.draft.byHost.Values() {
 		b.reviewMove(now, l)
 		b.estimateRenewal(now, l)
@@ -212,8 +218,7 @@ func (b *Book) followRename(now Instant, addr netip.Addr) {
 		} else {
 			renamed := l.Record
 			renamed.Host = host
-			b.amend(l, renamed)
-			b.work.Writes = append(b.work.Writes, Write{Record: renamed, hold: h})
+			b.save(b.amend(l, renamed))
 		}
 	}
 	b.removeHold(addr)

@@ -112,7 +112,7 @@ func (b *Book) grantOrRefuse(now Instant, s *scope, ask Ask, next phase) Answer 
 	switch {
 	case !ready:
 		return Answer{Verdict: Wait}
-	case addr == ask.Addr:
+	case addr == ask.Addr && addr.IsValid():
 		return b.grant(now, s, ask, next)
 	case !holdsIt:
 		return Answer{Verdict: Refuse}
@@ -147,9 +147,8 @@ func (b *Book) placeOrAdopt(now Instant, s *scope, ask Ask) (addr netip.Addr, re
 func (b *Book) grant(now Instant, s *scope, ask Ask, next phase) Answer {
 	h := b.holds[ask.Addr]
 	if h.kind == claimed {
-		b.serial++
 		b.setLatestClaim(ask.Host, ask.Addr)
-		b.store(h, Record{Host: ask.Host, Client: ask.Client, Addr: ask.Addr, Since: now, Term: s.Timers.Lease, Serial: b.serial})
+		b.store(h, b.newRecord(now, s, ask))
 		return Answer{Verdict: Wait}
 	}
 
@@ -158,7 +157,7 @@ func (b *Book) grant(now Instant, s *scope, ask Ask, next phase) Answer {
 	l = b.updateClient(l, ask.Client)
 	b.draft.touchLease(l)
 	if l.Term < s.Timers.Lease && !b.draft.storeFailing {
-		longer := l.Record
+		longer := b.recordOf(l)
 		longer.Term = s.Timers.Lease
 		b.store(h, longer)
 		return Answer{Verdict: Wait}
@@ -182,6 +181,19 @@ func (b *Book) grant(now Instant, s *scope, ask Ask, next phase) Answer {
 	return answer
 }
 
+func (b *Book) newRecord(now Instant, s *scope, ask Ask) Record {
+	b.serial++
+	r := Record{Host: ask.Host, Client: ask.Client, Addr: ask.Addr, Since: now, Term: s.Timers.Lease, Serial: b.serial}
+	r.Direct = r.Direct || b.heardDirectly(r.Host)
+	if old := b.LeaseOf(r.Host); old != nil && r.Hostname == "" {
+		r.Hostname = old.Hostname
+	}
+	if !b.mayHaveName(r.Host, r.Hostname) {
+		r.Hostname = ""
+	}
+	return r
+}
+
 // updateClient takes in what a host now says about itself, and returns its lease. Nothing waits for that to reach the disk.
 func (b *Book) updateClient(l *Lease, c Client) *Lease {
 	if !c.Nonce.IsZero() && !l.Nonce.IsZero() {
@@ -190,14 +202,18 @@ func (b *Book) updateClient(l *Lease, c Client) *Lease {
 	if c.Hostname == "" {
 		c.Hostname = l.Hostname // some clients name themselves only at first
 	}
+	c.Direct = c.Direct || l.Direct
 	l.XID = c.XID
-	if c != l.Client {
+	changed := c != l.Client
+	if changed {
 		updated := l.Record
 		updated.Client = c
 		l = b.amend(l, updated)
-		b.store(b.holds[l.Addr], updated)
 	}
 	b.takeName(l) // its first holder may have left
+	if changed || l.nameStored != b.ownsName(l) {
+		b.save(l)
+	}
 	return l
 }
 
@@ -246,10 +262,13 @@ func (b *Book) Decline(now Instant, host Host, addr netip.Addr) {
 	quarantine := &hold{kind: declined, host: host, until: now.Add(quarantineTime)}
 	switch {
 	case h.kind == leased:
-		b.end(now, b.LeaseOf(host))
+		l := b.LeaseOf(host)
+		b.end(now, l)
 		delete(b.former, host)
 		if withinLimit {
-			b.erase(addr)
+			// It is a vacancy too, until the dataplane has forgotten the host's flows.
+			quarantine.departed = true
+			quarantine.ended = l
 			b.setHold(addr, quarantine)
 			b.report(Declined, host, addr)
 		}

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"container/heap"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -72,6 +73,8 @@ func (b *Book) Tick(now Instant) {
 	for _, m := range b.moving {
 		b.urgeMove(now, m)
 	}
+	b.recheckSightings(now)
+	maps.DeleteFunc(b.inquiries, func(_ rivalry, until Instant) bool { return until <= now })
 }
 
 // expire ends the hold on addr, or puts its expiry off.
@@ -80,8 +83,13 @@ func (b *Book) expire(now Instant, addr netip.Addr) {
 	switch {
 	case now < b.endOf(h):
 		b.expiries.postpone(h, b.endOf(h))
-	case h.storing:
+	case h.storing || h.departed:
 		b.expiries.postpone(h, now.Add(time.Second))
+	case h.kind == declined || h.kind == occupied:
+		b.expiries.postpone(h, now.Add(time.Second))
+		if !h.probing {
+			b.startProbe(now, h.host.Scope, addr, h)
+		}
 	case h.kind == leased:
 		b.end(now, b.LeaseOf(h.host))
 		b.report(Expired, h.host, addr)

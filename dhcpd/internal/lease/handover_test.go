@@ -51,7 +51,8 @@ func TestForwardsStopWhenAReclaimedHostReturns(t *testing.T) {
 	want(t, "the target after the reclaim", w.forwards[b], v4(20))
 
 	w.only(a, v4(20))
-	w.book.Overheard(w.now, a, v4(20))
+	w.book.Overheard(w.now, a, Hearing{Addr: v4(20)})
+	w.settle()
 	w.pass(time.Minute)
 	want(t, "the target while a is back", w.forwards[b], netip.Addr{})
 	want(t, "the blocker", w.view().Blocker(v4(20)), a.MAC)

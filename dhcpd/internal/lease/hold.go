@@ -16,11 +16,14 @@ type hold struct {
 	promised Instant // until when an offer of the address must be honoured
 	heard    Instant // when its host last showed a sign of life
 
+	ended *Lease // of a vacancy: the lease whose record is still on disk
+
 	queued int32 // its index in Book.expiries, unless it is a vacancy
 
 	kind    holdKind
 	probing bool // a Probe is under way
 	storing bool // a Write is under way
+	direct  bool // of a claim: its host has spoken from its own MAC
 
 	// Set on a claim if the address ceased to be reserved or withheld while it was on offer.
 	// Forwards may still point there, so the dataplane must clear it before another host gets it.
@@ -41,10 +44,19 @@ const (
 	vacant                   // the dataplane may still lead to its last host
 )
 
-// departure is the hold on an address that a host has left.
-func departure(now Instant, host Host) *hold {
-	return &hold{kind: vacant, host: host, until: now.Add(vacancyWait), departed: true}
+// vacancy is the hold on an address that the dataplane may still lead to for the sake of its last host.
+func vacancy(now Instant, last Host) *hold {
+	return &hold{kind: vacant, host: last, until: now.Add(vacancyWait)}
 }
+
+// departure is the vacancy of an address that a host has left.
+func departure(now Instant, host Host) *hold {
+	h := vacancy(now, host)
+	h.departed = true
+	return h
+}
+
+func (h *hold) isDeparture() bool { return h.kind == vacant && h.departed }
 
 // occupation is the hold on an address that a machine uses without a lease.
 func occupation(now Instant, user Host) *hold {
@@ -61,9 +73,13 @@ func (b *Book) setHold(addr netip.Addr, h *hold) {
 		b.setLatestClaim(h.host, addr)
 	case declined:
 		b.declines[h.host]++
-	case vacant:
+	}
+	if h.kind == vacant || h.departed {
 		b.vacancies[addr] = h
 		b.work.Vacated = true
+	}
+	if h.isDeparture() {
+		b.departures[h.host]++
 	}
 	if h.kind != vacant {
 		b.expiries.add(expiry{b.endOf(h), addr, h})
@@ -101,10 +117,17 @@ func (b *Book) removeHold(addr netip.Addr) {
 		b.draft.touchHost(h.host)
 	}
 	if h.kind == declined {
-		b.declines[h.host]--
-		if b.declines[h.host] == 0 {
-			delete(b.declines, h.host)
-		}
+		countDown(b.declines, h.host)
+	}
+	if h.isDeparture() {
+		countDown(b.departures, h.host)
+	}
+}
+
+func countDown(counts map[Host]int, host Host) {
+	counts[host]--
+	if counts[host] == 0 {
+		delete(counts, host)
 	}
 }
 

@@ -58,6 +58,15 @@ func (w *world) checkIndexes(t *rapid.T) {
 	}
 	sameEntries(t, "blockers", v.blockers, blockers)
 	sameEntries(t, "quarantined addresses", v.quarantined, quarantined)
+	departures := map[Host]int{}
+	for _, h := range b.vacancies {
+		if h.isDeparture() {
+			departures[h.host]++
+		}
+	}
+	if !maps.Equal(b.departures, departures) {
+		t.Fatalf("the departures are counted as %v, want %v", b.departures, departures)
+	}
 	if len(b.expiries) != expiring {
 		t.Fatalf("%d expiries are queued for %d holds", len(b.expiries), expiring)
 	}

@@ -9,10 +9,9 @@
 // from one host to another only through a vacancy, which ends when the
 // dataplane has forgotten the last holder.
 //
-//	free -> claimed -> leased -> vacant -> free
-//	           |          |
-//	           |          +-> declined -> free
-//	           +-> occupied or declined -> free
+//	free -> claimed -> leased -----------------> vacant -> free
+//	           |          |                        ^
+//	           +----------+-> declined, occupied --+
 package lease
 
 import (
@@ -79,6 +78,8 @@ type Client struct {
 
 	// IgnoresT1 marks a client that renews at half its lease, whatever it is told.
 	IgnoresT1 bool
+	// Direct is set once it has spoken from its own MAC, and not through a relay.
+	Direct bool
 	// Nonce is zero unless the client accepts a FORCERENEW.
 	Nonce Nonce
 }
@@ -96,6 +97,9 @@ func (c Client) renewsAfter(t spec.Timers) time.Duration {
 // It has no expiry: after a restart, no clock can be trusted to say how long the
 // agent was down. A restored lease runs for its whole Term, which is as long as
 // any promise made before. So a routine renewal has nothing to write.
+//
+// It has the host's name only if the host owns that. A record without
+// an address says only that a reserved host has been heard directly.
 type Record struct {
 	Host
 	Client
@@ -116,8 +120,9 @@ type Lease struct {
 	renewed sharedInstant // zero if it has not been acknowledged in this process
 	expires sharedInstant
 
-	renewAt Instant // when the host should next be heard from
-	phase   phase
+	renewAt    Instant // when the host should next be heard from
+	phase      phase
+	nameStored bool // its record on disk has the name
 }
 
 // extend never shortens the lease. An earlier, longer promise stands, because the host may not hear the later one.
@@ -152,8 +157,9 @@ const (
 	shortLease = time.Minute // udhcpc renews no sooner than 30 s, however short the lease
 
 	// Bounds on what clients can make the book remember.
-	maxHolds    = 1 << 17 // in a scope
-	maxClaims   = 1 << 13 // in a scope
-	maxDeclines = 4       // by one host
-	maxFormer   = 1 << 16
+	maxHolds      = 1 << 17 // in a scope
+	maxClaims     = 1 << 13 // in a scope
+	maxDeclines   = 4       // by one host
+	maxDepartures = 4       // by one host, that the dataplane has yet to clear
+	maxFormer     = 1 << 16
 )

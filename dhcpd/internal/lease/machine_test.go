@@ -43,6 +43,9 @@ type simulation struct {
 	reached  map[milestone]bool
 
 	quarantined map[netip.Addr]Instant // declined addresses, and until when nobody may get them
+
+	relays  spec.Relays
+	guestAt map[netip.Addr]Host // the addresses that the guest has been given, and in whose name
 }
 
 func (s *simulation) machineAt(addr netip.Addr) spec.MAC {
@@ -76,6 +79,7 @@ func (s *simulation) speak(t *rapid.T, m *machine, hears bool) {
 
 	m.waiting = func() {
 		answer := message(s.book, s.now, ask)
+		s.book.NoteDirect(ask.Host)
 		if answer.Verdict == Wait {
 			return
 		}

@@ -23,7 +23,7 @@ func (b *Book) place(now Instant, s *scope, host Host, hint netip.Addr) (addr ne
 	if !b.Serves(host) {
 		return netip.Addr{}, true
 	}
-	if addr, ready := b.placeInPool(now, s, host, hint); addr.IsValid() {
+	if addr, ready := b.placeInPool(now, s, host, hint); addr.IsValid() || !ready && l == nil {
 		return addr, ready
 	}
 
@@ -43,6 +43,10 @@ func (b *Book) placeInPool(now Instant, s *scope, host Host, hint netip.Addr) (a
 		return offered, b.claim(now, s, host, offered)
 	}
 
+	// Otherwise a host could take and release addresses faster than they are cleared, and so empty the pool.
+	if b.departures[host] >= maxDepartures {
+		return netip.Addr{}, false
+	}
 	// The limits stop only strangers, so that a flood of them cannot keep out a host that is known.
 	known := b.LeaseOf(host) != nil || b.reserved[host].IsValid()
 	if s.atLimit() && !known {
@@ -92,14 +96,17 @@ func (b *Book) claim(now Instant, s *scope, host Host, addr netip.Addr) (ready b
 		return !h.probing
 	}
 
-	// An earlier claim that was offered stays until it expires: the host may yet ask for it.
-	if earlier, ok := b.claims[host]; ok && b.holds[earlier].promised <= now {
+	// A host has one offer. Only if its reservation overtakes that does it keep both, as it may yet ask for the first.
+	isReserved := addr == b.reserved[host]
+	direct := b.heardDirectly(host)
+	if earlier, ok := b.claims[host]; ok && (!isReserved || b.holds[earlier].promised <= now) {
 		b.dropClaim(host, addr)
 	}
-	alreadyProbed := h != nil // the hold is an occupation by this very host
-	h = &hold{kind: claimed, host: host, until: now.Add(offerTime)}
+	wasOccupied := h != nil // by this very host
+	h = &hold{kind: claimed, host: host, until: now.Add(offerTime), direct: direct, clearBeforeReuse: wasOccupied}
 	b.setHold(addr, h)
-	if s.Probe && !alreadyProbed {
+	// Whoever had a lease on a withheld address could, by releasing it, end the flows of the machine that is really there.
+	if s.Probe || b.withheld[addr] && !isReserved {
 		b.startProbe(now, s.Scope, addr, h)
 	}
 	return !h.probing

@@ -3,8 +3,6 @@ package lease
 import (
 	"net/netip"
 	"time"
-
-	"github.com/gwagent/gwagent/internal/spec"
 )
 
 const (
@@ -12,12 +10,23 @@ const (
 	departedProbeGap = 500 * time.Millisecond // between probes of an address that its host should have left
 )
 
+// startProbe asks who is on a held address. A second answer is no conflict while the reserved
+// host answers too: it may have two cards on the link, and each then answers for both.
 func (b *Book) startProbe(now Instant, scope Scope, addr netip.Addr, h *hold) {
 	h.probing = true
-	p := Probe{Scope: scope, Addr: addr, hold: h, started: now}
-	if h.kind == leased || h.kind == occupied {
+	p := Probe{Scope: scope, Addr: addr, asker: h, started: now}
+	owner := b.owners[addr]
+	switch {
+	case h.kind == claimed && h.host != owner:
+		p.Ignore = h.host.MAC // or it could hide another's answer by being quicker
+	case h.kind == leased:
 		p.Patient = true
-		p.Ignore = b.owners[addr].MAC // somebody may have given the owner its address by hand
+		p.Ignore = owner.MAC // somebody may have given the owner its address by hand
+	case h.kind == vacant:
+		p.Expected = h.host.MAC
+	default:
+		p.Patient = h.kind == occupied
+		p.Expected = owner.MAC
 	}
 	b.work.Probes = append(b.work.Probes, p)
 }
@@ -49,76 +58,80 @@ func (b *Book) probeDeparted(now Instant, addr netip.Addr, h *hold) {
 	}
 }
 
-// Probed takes the outcome of a probe: the machine that answered, if any did.
-// If it could not be sent, its silence proves nothing.
-func (b *Book) Probed(now Instant, p Probe, answer spec.MAC, sent bool) {
-	h := p.hold
+// Probed takes the outcome of a probe.
+func (b *Book) Probed(now Instant, p Probe, answers Answers) { p.asker.probed(b, now, p, answers) }
+
+func (h *hold) probed(b *Book, now Instant, p Probe, answers Answers) {
 	if b.holds[p.Addr] != h {
 		return
 	}
 	h.probing = false
-	if h.kind == claimed && !sent {
+	if h.kind == claimed && !answers.Sent {
 		b.freeAddress(p.Addr) // and wake nobody: to ask again at once would spin
 		return
 	}
 	b.wakeOwner(p.Addr)
 	switch h.kind {
 	case claimed:
-		b.probedClaim(now, p, answer)
+		b.probedClaim(now, p.Addr, h, answers)
 	case vacant:
-		b.probedVacancy(now, p, answer)
-	default:
-		provedGone := sent && answer.IsZero() && h.heard < p.started
-		b.probedBlocker(now, p, provedGone)
+		b.probedVacancy(now, p.Addr, h, answers)
+	case leased:
+		b.probedLease(now, p, h, answers)
+	case declined, occupied:
+		b.probedQuarantine(now, p.Addr, h, answers)
 	}
 }
 
-func (b *Book) probedClaim(now Instant, p Probe, answer spec.MAC) {
-	user := Host{p.hold.host.Scope, answer}
-	if !answer.IsZero() && user != p.hold.host {
-		b.setHold(p.Addr, occupation(now, user))
-		b.report(Occupied, user, p.Addr)
+func (b *Book) probedClaim(now Instant, addr netip.Addr, h *hold, answers Answers) {
+	if !answers.Other.IsZero() && !answers.Expected {
+		b.occupy(now, addr, Host{h.host.Scope, answers.Other})
 	}
-	b.wake(p.hold.host)
+	b.wake(h.host)
 }
 
-func (b *Book) probedVacancy(now Instant, p Probe, answer spec.MAC) {
-	h := p.hold
+func (b *Book) occupy(now Instant, addr netip.Addr, user Host) {
+	b.setHold(addr, occupation(now, user))
+	b.report(Occupied, user, addr)
+}
+
+func (b *Book) probedVacancy(now Instant, addr netip.Addr, h *hold, answers Answers) {
 	h.heard = now
-	if answer != h.host.MAC {
+	if !answers.Expected {
 		h.maybeInUse = false
-		b.reviewAddress(p.Addr)
+		b.reviewAddress(addr)
 		b.work.Vacated = true
 	}
 }
 
-func (b *Book) probedBlocker(now Instant, p Probe, provedGone bool) {
-	h := p.hold
+func (b *Book) probedLease(now Instant, p Probe, h *hold, answers Answers) {
+	provedGone := answers.Sent && answers.Other.IsZero() && h.heard < p.started
 	switch {
 	case !provedGone:
 		h.heard = now
-		h.until = now.Add(quarantineTime)
-		b.draft.touchAddress(p.Addr)
 	case b.contested[p.Addr] == nil:
 		// The reservation went while the probe was out, so nobody needs the address.
-	case h.kind == leased:
+	default:
 		b.end(now, b.LeaseOf(h.host))
 		b.report(Reclaimed, h.host, p.Addr)
-	default:
-		b.setHold(p.Addr, departure(now, h.host))
 	}
 }
 
-// Overheard takes note of a machine that uses addr. If that is reserved for another,
-// as when a host returns whose lease was reclaimed, the reservation's forwards must stop.
-func (b *Book) Overheard(now Instant, user Host, addr netip.Addr) {
-	s := b.servedScope(user)
-	if s == nil || !s.Probe || b.holds[addr] != nil {
-		return
-	}
-	owner, reserved := b.owners[addr]
-	if reserved && owner.Scope == user.Scope && owner != user {
-		b.setHold(addr, occupation(now, user))
-		b.report(Occupied, user, addr)
+// probedQuarantine ends one through a vacancy, unless the address is still in use. Only silence ends
+// the flows on it: otherwise they may be those of a machine that has every right to be there.
+func (b *Book) probedQuarantine(now Instant, addr netip.Addr, h *hold, answers Answers) {
+	switch {
+	case answers.Expected, !answers.Sent && now >= h.until:
+		b.setHold(addr, vacancy(now, h.host))
+	case !answers.Sent:
+		h.heard = now
+	case answers.Other.IsZero():
+		b.setHold(addr, departure(now, h.host))
+	case h.kind == declined || answers.Other != h.host.MAC:
+		b.occupy(now, addr, Host{h.host.Scope, answers.Other})
+	default:
+		h.heard = now
+		h.until = now.Add(quarantineTime)
+		b.draft.touchAddress(addr)
 	}
 }

@@ -37,21 +37,28 @@ const (
 	adopted          milestone = "a host is adopted after the lease file is lost"
 	adoptedWithheld  milestone = "a host is adopted on a withheld address"
 	inTwoNetworks    milestone = "one MAC holds addresses in two networks"
+	guestServed      milestone = "the guest is given an address"
+	guestRelays      milestone = "the guest is given an address in an invented name"
+	guestRefused     milestone = "the guest speaks for a host that holds an address"
+	changedInFlight  milestone = "a lease changes while it is being written"
 )
 
 var milestones = []milestone{
 	declinedLease, declinedOffer, keptOffDeclined, keptOffWithheld, releasedWithheld, adopted, adoptedWithheld, inTwoNetworks,
+	guestServed, guestRelays, guestRefused, changedInFlight,
 }
 
 // Whatever happens, no address has two holders, no forward reaches the wrong
 // machine, every offer is honoured, no ACK precedes its record, and no declined or
-// withheld address is handed out. Once the losses stop, every live host ends where it belongs.
+// withheld address is handed out. A hostile guest takes nothing from its neighbours.
+// Once the losses stop, every live host ends where it belongs, and the disk agrees with the book.
 func TestAnyStoryIsSafeAndEndsWell(t *testing.T) {
 	reached := map[milestone]bool{}
 	rapid.Check(t, func(t *rapid.T) {
 		s := newSimulation(t, reached)
 		t.Repeat(s.actions())
 		s.calmDown(t)
+		s.checkDisk(t)
 		for _, m := range s.machines {
 			target, reserved := m.plan.Reserved[m.mac]
 			belongs := m.addr == target || !reserved && m.plan.Pool.Contains(m.addr)
@@ -75,12 +82,14 @@ func newSimulation(t *rapid.T, reached map[milestone]bool) *simulation {
 		world:       newWorld(family.Draw(t, "app's family"), db),
 		reached:     reached,
 		quarantined: map[netip.Addr]Instant{},
+		relays:      spec.Relays{Restricted: rapid.Bool().Draw(t, "relays restricted")},
+		guestAt:     map[netip.Addr]Host{},
 	}
 	for i := range byte(4) {
-		s.machines = append(s.machines, &machine{plan: s.plan, mac: s.host(i + 1).MAC, client: Client{IgnoresT1: i == 3}})
+		s.machines = append(s.machines, &machine{plan: s.plan, mac: s.host(i + 1).MAC, client: Client{IgnoresT1: i == 3, Direct: true}})
 	}
 	for i := range byte(2) {
-		s.machines = append(s.machines, &machine{plan: db, mac: s.host(i + 1).MAC})
+		s.machines = append(s.machines, &machine{plan: db, mac: s.host(i + 1).MAC, client: Client{Direct: true}})
 	}
 	s.onLink = s.machineAt
 	return s
@@ -93,6 +102,7 @@ func (s *simulation) actions() map[string]func(*rapid.T) {
 		"talk": s.talk, "talk again": s.talk,
 		"decline": s.decline,
 		"power":   s.switchPower,
+		"guest":   s.guestSpeaks, "guest again": s.guestSpeaks,
 
 		"reserve":   s.reserveSome,
 		"unreserve": s.unreserveSome,
@@ -102,6 +112,7 @@ func (s *simulation) actions() map[string]func(*rapid.T) {
 
 		"probe":     func(*rapid.T) { s.answerProbes() },
 		"sync":      func(*rapid.T) { s.sync() },
+		"slow sync": s.renameDuringSync,
 		"reconcile": func(*rapid.T) { s.reconcile() },
 		"wait":      s.wait,
 		"disk":      func(t *rapid.T) { s.diskFull = oneIn(t, 4, "full") },
@@ -219,6 +230,43 @@ func (s *simulation) rename(t *rapid.T) {
 	}
 }
 
+// renameDuringSync has a host renew under two names, the second while the first is being written.
+func (s *simulation) renameDuringSync(t *rapid.T) {
+	m := s.someone(t)
+	m.client.Hostname = someName(t)
+	s.speak(t, m, true)
+	finish := s.startSync()
+	m.client.Hostname = someName(t)
+	s.speak(t, m, true)
+	if l := s.book.LeaseOf(m.host()); l != nil && s.book.holds[l.Addr].storing && l.Hostname != s.disk[l.Addr].Hostname {
+		s.reached[changedInFlight] = true
+	}
+	finish()
+}
+
+func someName(t *rapid.T) string {
+	return rapid.SampledFrom([]string{"web", "db", "mail", ""}).Draw(t, "name")
+}
+
+// checkDisk fails unless a restart would find the leases and names that the book has. A renewal's xid is not written.
+func (s *simulation) checkDisk(t *rapid.T) {
+	s.settle()
+	withoutXIDs := func(records []Record) map[Record]bool {
+		set := map[Record]bool{}
+		for _, r := range records {
+			r.XID = 0
+			set[r] = true
+		}
+		return set
+	}
+	if stored, want := withoutXIDs(s.stored()), withoutXIDs(s.book.Records()); !maps.Equal(stored, want) {
+		t.Fatalf("the disk has\n%+v, and the book\n%+v", stored, want)
+	}
+	names := maps.Collect(s.view().names.All())
+	s.restart()
+	sameEntries(t, "names after a restart", s.view().names, names)
+}
+
 func (s *simulation) wait(t *rapid.T) {
 	s.advance(rapid.SampledFrom([]time.Duration{time.Second, 3 * time.Second, 31 * time.Second, 20 * time.Minute}).Draw(t, "for"))
 }
@@ -228,6 +276,8 @@ func (s *simulation) crash(t *rapid.T) {
 	fileLost := oneIn(t, 3, "file lost")
 	if fileLost {
 		clear(s.disk)
+		clear(s.heard)
+		clear(s.guestAt)
 	}
 	s.restart()
 	clear(s.quarantined)
@@ -288,6 +338,7 @@ func (s *simulation) check(t *rapid.T) {
 			t.Fatalf("the forward to %v leads to %s, which %v holds", host, target, holder)
 		}
 	}
+	s.checkGuest(t, holders)
 }
 
 // calmDown gives every host room, a working disk and time to get where it belongs.

@@ -27,6 +27,7 @@ func (d *draft) edit() *View {
 		d.byHost = d.byHost.Fork()
 		d.names = d.names.Fork()
 		d.movers = d.movers.Fork()
+		d.strays = d.strays.Fork()
 		d.blockers = d.blockers.Fork()
 		d.quarantined = d.quarantined.Fork()
 	}
@@ -72,6 +73,7 @@ func (b *Book) Publish() *View {
 	d := &b.draft
 	for _, host := range d.touchedHosts {
 		update(d, &d.movers, host, b.moverOf(host))
+		update(d, &d.strays, host, b.strayOf(host))
 	}
 	for _, addr := range d.touchedAddresses {
 		update(d, &d.blockers, addr, b.blockerOf(addr))

@@ -25,15 +25,22 @@ func (b *Book) Vacancies() []Vacancy {
 // Cleared frees vacancies that the dataplane has dealt with.
 func (b *Book) Cleared(vacancies []Vacancy) {
 	for _, v := range vacancies {
-		if b.holds[v.Addr] != v.hold {
+		h := v.hold
+		if b.vacancies[v.Addr] != h {
+			continue
+		}
+		if h.ended != nil {
+			b.erase(v.Addr)
+		}
+		if h.kind == declined { // its quarantine goes on
+			delete(b.vacancies, v.Addr)
+			h.departed = false
+			h.ended = nil
 			continue
 		}
 		b.freeAddress(v.Addr)
-		if v.Departed {
-			b.erase(v.Addr)
-		}
 		b.wakeOwner(v.Addr)
-		b.wake(v.hold.host)
+		b.wake(h.host)
 	}
 }
 
@@ -46,7 +53,7 @@ func (b *Book) requireClearing(now Instant, last Host, addr netip.Addr) {
 	}
 	h := b.holds[addr]
 	if h == nil {
-		b.setHold(addr, &hold{kind: vacant, host: Host{s.Scope, last.MAC}, until: now.Add(vacancyWait)})
+		b.setHold(addr, vacancy(now, Host{s.Scope, last.MAC}))
 	} else if h.kind == claimed {
 		h.clearBeforeReuse = true
 	}

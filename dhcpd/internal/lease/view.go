@@ -18,6 +18,7 @@ type View struct {
 	byHost      sorted.Map[hostKey, *Lease]
 	names       sorted.Map[hostname, spec.MAC]
 	movers      sorted.Map[Host, mover]
+	strays      sorted.Map[Host, stray]
 	blockers    sorted.Map[netip.Addr, blocker]
 	quarantined sorted.Map[netip.Addr, quarantine]
 
@@ -57,6 +58,9 @@ type mover struct {
 	// its reserved address is free, it needs one from the pool.
 	needsAddress bool
 }
+
+// stray is a reserved host without a lease that is seen only at other addresses.
+type stray struct{ at, to netip.Addr }
 
 // blocker is what keeps a reserved address from its owner.
 type blocker struct {
@@ -140,10 +144,15 @@ func (v *View) Blocker(reserved netip.Addr) spec.MAC {
 // Moving reports whether any host has to move.
 func (v *View) Moving() bool { return v.movers.Len() > 0 }
 
-// Movers yields the hosts that have to move.
+// Movers yields the hosts that have to move, also those that have no lease to be moved by.
 func (v *View) Movers() iter.Seq[Host] {
 	return func(yield func(Host) bool) {
 		for host := range v.movers.All() {
+			if !yield(host) {
+				return
+			}
+		}
+		for host := range v.strays.All() {
 			if !yield(host) {
 				return
 			}
@@ -153,6 +162,7 @@ func (v *View) Movers() iter.Seq[Host] {
 
 // Move is why a host is not yet where it should be.
 type Move struct {
+	From     netip.Addr
 	To       netip.Addr // its reserved address, if it has one
 	Reason   problem.Reason
 	Deadline Instant // an estimate; zero if there is none
@@ -161,12 +171,16 @@ type Move struct {
 
 // MoveOf returns the host's pending move, or nil.
 func (v *View) MoveOf(now Instant, host Host) *Move {
+	if s, strays := v.strays.Lookup(host); strays {
+		return &Move{From: s.at, To: s.to, Reason: problem.HostElsewhere, Blocker: v.Blocker(s.to)}
+	}
 	m, moving := v.movers.Lookup(host)
 	if !moving {
 		return nil
 	}
 	reason, deadline := v.awaited(now, v.scopes.Get(host.Scope), m)
-	return &Move{To: m.to, Reason: reason, Deadline: deadline, Blocker: v.Blocker(m.to)}
+	l, _ := v.LeaseOf(host)
+	return &Move{From: l.Addr, To: m.to, Reason: reason, Deadline: deadline, Blocker: v.Blocker(m.to)}
 }
 
 // awaited returns what a move waits for, and when it should be over.

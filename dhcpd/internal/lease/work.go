@@ -9,11 +9,12 @@ import (
 
 // Work is what the book needs done, and what it has to tell.
 type Work struct {
-	Probes []Probe
-	Writes []Write
-	Nudges []Nudge
-	Wake   []Host // whose waiting messages may now have an answer
-	Events []Event
+	Probes    []Probe
+	Writes    []Write
+	Nudges    []Nudge
+	Wake      []Host // whose waiting messages may now have an answer
+	Events    []Event
+	Impostors []Impostor
 
 	Rerouted []Host // reserved hosts for which View.Locate may answer differently
 	Vacated  bool   // Vacancies has more to list
@@ -33,14 +34,35 @@ type Probe struct {
 	Addr netip.Addr
 	// Patient is set when silence would cost a machine its address.
 	Patient bool
+	// Expected is a machine whose answer matters even if another is quicker.
+	Expected spec.MAC
 	// Ignore is a machine whose answer does not count.
 	Ignore spec.MAC
 
-	hold    *hold
+	asker   asker
 	started Instant
 }
 
-// Write stores a record or, with Delete, removes the one at its address. Writes
+// Answers is the outcome of a probe.
+type Answers struct {
+	Sent     bool     // otherwise silence proves nothing
+	Expected bool     // that machine answered
+	Other    spec.MAC // another that did
+}
+
+// asker is the part of the book that wants to know.
+type asker interface {
+	probed(b *Book, now Instant, p Probe, answers Answers)
+}
+
+// Impostor is a machine that says that it has another's address, and so may get its traffic.
+type Impostor struct {
+	Host
+	Addr   netip.Addr
+	Victim spec.MAC // zero for the gateway
+}
+
+// Write stores a record or, with Delete, removes the one in its place. Writes
 // must reach the disk in order. Answer each with Stored.
 type Write struct {
 	Record

@@ -29,16 +29,20 @@ type world struct {
 	reserved map[Reservation]bool
 	withheld map[netip.Addr]bool
 
-	disk     map[netip.Addr]Record
-	diskFull bool
-	onLink   func(netip.Addr) spec.MAC
+	disk       map[netip.Addr]Record
+	heard      map[Host]Record // the records on it that have no address
+	diskFull   bool
+	diskBehind bool // a write has failed since the last that succeeded
+	onLink     func(netip.Addr) spec.MAC
+	alsoOnLink map[netip.Addr]spec.MAC // a second machine that answers
 
 	forwards map[Host]netip.Addr // as the dataplane last installed them
 
-	probes []Probe
-	writes []Write
-	nudges []Nudge
-	woken  []Host
+	probes    []Probe
+	writes    []Write
+	nudges    []Nudge
+	woken     []Host
+	impostors []Impostor
 }
 
 var hour = spec.Timers{Lease: time.Hour, Renew: 30 * time.Second, Rebind: 2 * time.Minute, Settle: 10 * time.Minute}
@@ -78,6 +82,7 @@ func newWorld(family spec.Family, others ...*network) *world {
 		now:    Instant(time.Second),
 		plan:   newPlan(Scope{"app", family}, 0),
 		disk:   map[netip.Addr]Record{},
+		heard:  map[Host]Record{},
 		onLink: func(netip.Addr) spec.MAC { return spec.MAC{} },
 	}
 	w.plans = append([]*network{w.plan}, others...)
@@ -88,11 +93,16 @@ func newWorld(family spec.Family, others ...*network) *world {
 func (w *world) host(n byte) Host { return Host{w.plan.Scope, spec.MAC{2, 0x77, 0, 0, 0, n}} }
 
 func (w *world) restart() {
-	w.book = NewBook(w.now, slices.Collect(maps.Values(w.disk)))
+	w.book = NewBook(w.now, w.stored())
+	w.diskBehind = false
 	w.probes, w.writes, w.nudges, w.woken = nil, nil, nil, nil
 	w.reserved, w.withheld = nil, nil
 	w.configure()
 	w.reconcile()
+}
+
+func (w *world) stored() []Record {
+	return slices.AppendSeq(slices.Collect(maps.Values(w.disk)), maps.Values(w.heard))
 }
 
 // configure tells the book what has changed in the plans.
@@ -141,6 +151,7 @@ func (w *world) collect() {
 	w.writes = append(w.writes, work.Writes...)
 	w.nudges = append(w.nudges, work.Nudges...)
 	w.woken = append(w.woken, work.Wake...)
+	w.impostors = append(w.impostors, work.Impostors...)
 }
 
 func (w *world) reconcile() {
@@ -149,20 +160,41 @@ func (w *world) reconcile() {
 	w.book.Cleared(vacancies)
 }
 
-func (w *world) sync() {
+func (w *world) sync() { w.startSync()() }
+
+// startSync takes the writes that are queued, and returns what tells the book of them.
+func (w *world) startSync() (finish func()) {
 	w.collect()
 	writes := w.writes
 	w.writes = nil
-	for _, write := range writes {
-		switch {
-		case w.diskFull:
-		case write.Delete:
-			delete(w.disk, write.Addr)
-		default:
-			w.disk[write.Addr] = write.Record
+	ok := !w.diskFull
+	if ok && w.diskBehind {
+		clear(w.disk)
+		clear(w.heard)
+		for _, r := range w.book.Records() {
+			w.write(Write{Record: r})
 		}
 	}
-	w.book.Stored(w.now, writes, !w.diskFull)
+	w.diskBehind = !ok
+	for _, write := range writes {
+		if ok {
+			w.write(write)
+		}
+	}
+	return func() { w.book.Stored(w.now, writes, ok) }
+}
+
+func (w *world) write(write Write) {
+	switch hasAddress := write.Addr.IsValid(); {
+	case hasAddress && write.Delete:
+		delete(w.disk, write.Addr)
+	case hasAddress:
+		w.disk[write.Addr] = write.Record
+	case write.Delete:
+		delete(w.heard, write.Host)
+	default:
+		w.heard[write.Host] = write.Record
+	}
 }
 
 func (w *world) answerProbes() {
@@ -170,11 +202,17 @@ func (w *world) answerProbes() {
 	probes := w.probes
 	w.probes = nil
 	for _, p := range probes {
-		answer := w.onLink(p.Addr)
-		if answer == p.Ignore {
-			answer = spec.MAC{}
+		answers := Answers{Sent: true}
+		for _, mac := range []spec.MAC{w.onLink(p.Addr), w.alsoOnLink[p.Addr]} {
+			switch mac {
+			case spec.MAC{}, p.Ignore:
+			case p.Expected:
+				answers.Expected = true
+			default:
+				answers.Other = mac
+			}
 		}
-		w.book.Probed(w.now, p, answer, true)
+		w.book.Probed(w.now, p, answers)
 	}
 }
 

@@ -2,7 +2,6 @@
 package leasedb
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -15,7 +14,8 @@ import (
 
 const (
 	fileName = "leases.db"
-	format   = 1
+	// Format 1 lacks flagDirect, and the records without an address.
+	format = 2
 )
 
 // File is the lease file. It is keyed by address, so that it cannot hold two holders of one.
@@ -24,49 +24,62 @@ type File struct {
 	dir   string
 	epoch func() time.Time
 
-	// Damage is why the file that was there could not be read. The first write sets it aside.
-	Damage error
+	failure  error // of the last attempt to write
+	failedAt time.Time
 }
 
-// Open opens the lease file and returns its records. A damaged one gives way to a blank one.
-// epoch returns the time of day of instant zero, by the wall clock as it is set then.
+// Open opens the lease file and returns its records. The error says why there are none, and the File is usable all the
+// same, as with boltfile.Open. epoch returns the time of day of instant zero, by the wall clock as it is set then.
 func Open(stateDir string, epoch func() time.Time) (*File, []lease.Record, error) {
-	f := &File{dir: stateDir, epoch: epoch}
-	path := filepath.Join(stateDir, fileName)
 	zero := epoch()
-
 	var records []lease.Record
-	var err error
-	f.bolt, err = boltfile.Open(path, format, func(stored boltfile.Record) error {
+	load := func(stored boltfile.Record) error {
 		r, err := decode(stored, zero)
 		records = append(records, r)
 		return err
-	})
-	if errors.Is(err, boltfile.ErrUnreadable) {
-		f.bolt = boltfile.Blank(path, format)
-		f.Damage = err
-		return f, nil, nil
 	}
+	bolt, err := boltfile.Open(filepath.Join(stateDir, fileName), format, boltfile.Loaders{1: load, format: load})
 	if err != nil {
-		return nil, nil, err
+		records = nil
 	}
-	return f, records, nil
+	return &File{bolt: bolt, dir: stateDir, epoch: epoch}, records, err
 }
 
-// Commit applies the writes, all or none, and returns once they are on disk.
-func (f *File) Commit(writes []lease.Write) error {
+// Commit applies the writes, all or none, and returns once they are on disk. If the
+// file has to be made anew, as after any failure, they are applied to what all returns.
+func (f *File) Commit(writes []lease.Write, all func() []lease.Record) error {
+	if f.failure != nil && time.Since(f.failedAt) < retryInterval {
+		return f.failure // an attempt costs every lease, and clients decide how often this is called
+	}
+	f.failure = f.write(writes, all)
+	if f.failure != nil {
+		f.failedAt = time.Now()
+		f.bolt.Abandon()
+	}
+	return f.failure
+}
+
+func (f *File) write(writes []lease.Write, all func() []lease.Record) error {
+	if err := f.bolt.Writable(); err != nil {
+		return err
+	}
 	if f.diskIsFull() {
 		return fmt.Errorf("%s: %w", f.dir, unix.ENOSPC)
 	}
 	zero := f.epoch()
-	records := make([]boltfile.Record, len(writes))
+	changes := make([]boltfile.Record, len(writes))
 	for i, w := range writes {
-		records[i].Key = w.Addr.AsSlice()
+		changes[i].Key = keyOf(w.Record)
 		if !w.Delete {
-			records[i].Value = encode(w.Record, zero)
+			changes[i].Value = encode(w.Record, zero)
 		}
 	}
-	return f.bolt.Write(records...)
+	return f.bolt.Write(changes, func() (whole []boltfile.Record, _ error) {
+		for _, r := range all() {
+			whole = append(whole, boltfile.Record{Key: keyOf(r), Value: encode(r, zero)})
+		}
+		return append(whole, changes...), nil
+	})
 }
 
 // diskIsFull is asked before each commit, because on a full disk the file still takes the writes that

@@ -2,7 +2,6 @@ package leasedb
 
 import (
 	"encoding/hex"
-	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -22,7 +21,7 @@ var (
 
 	everyField = lease.Record{
 		Host:   lease.Host{Scope: lease.Scope{Network: "app", Family: spec.IPv6}, MAC: spec.MAC{2, 1, 2, 3, 4, 5}},
-		Client: lease.Client{Hostname: "web", Server: [4]byte{10, 77, 0, 1}, XID: 0xdeadbeef, IgnoresT1: true, Nonce: lease.Nonce{1, 15: 2}},
+		Client: lease.Client{Hostname: "web", Server: [4]byte{10, 77, 0, 1}, XID: 0xdeadbeef, IgnoresT1: true, Direct: true, Nonce: lease.Nonce{1, 15: 2}},
 		Addr:   ip("fd77::20"), Since: lease.Instant(-time.Hour), Term: 24 * time.Hour, Serial: 9,
 	}
 )
@@ -34,12 +33,13 @@ func check(t *testing.T, err error) {
 	}
 }
 
+func none() []lease.Record { return nil }
+
 // reopened commits writes under one wall clock, and returns what a process with another reads.
 func reopened(t *testing.T, dir string, written, read time.Time, writes ...lease.Write) []lease.Record {
 	t.Helper()
-	file, _, err := Open(dir, func() time.Time { return written })
-	check(t, err)
-	check(t, file.Commit(writes))
+	file, _, _ := Open(dir, func() time.Time { return written })
+	check(t, file.Commit(writes, none))
 	check(t, file.Close())
 
 	file, records, err := Open(dir, func() time.Time { return read })
@@ -51,9 +51,11 @@ func reopened(t *testing.T, dir string, written, read time.Time, writes ...lease
 func TestTheFileKeepsEveryField(t *testing.T) {
 	dir := t.TempDir()
 	gone := lease.Record{Addr: ip("10.77.0.9")}
-	records := reopened(t, dir, epoch, epoch, lease.Write{Record: gone}, lease.Write{Record: everyField}, lease.Write{Record: gone, Delete: true})
-	if !slices.Equal(records, []lease.Record{everyField}) {
-		t.Errorf("read %+v, want %+v", records, everyField)
+	heard := lease.Record{Host: everyField.In(spec.IPv4)}
+	records := reopened(t, dir, epoch, epoch,
+		lease.Write{Record: gone}, lease.Write{Record: everyField}, lease.Write{Record: heard}, lease.Write{Record: gone, Delete: true})
+	if want := []lease.Record{heard, everyField}; !slices.Equal(records, want) {
+		t.Errorf("read %+v, want %+v", records, want)
 	}
 
 	info, err := os.Stat(filepath.Join(dir, fileName))
@@ -63,8 +65,8 @@ func TestTheFileKeepsEveryField(t *testing.T) {
 	}
 }
 
-func TestARecordHasTheLayoutOfFormat1(t *testing.T) {
-	const want = "0000000000000009" + "020102030405" + "0de0b36d76ab6000" + "00015180" + "deadbeef" + "0a4d0001" + "01" +
+func TestARecordHasTheDocumentedLayout(t *testing.T) {
+	const want = "0000000000000009" + "020102030405" + "0de0b36d76ab6000" + "00015180" + "deadbeef" + "0a4d0001" + "03" +
 		"01000000000000000000000000000002" + "03" + "617070" + "776562"
 	if got := hex.EncodeToString(encode(everyField, epoch)); got != want {
 		t.Errorf("encoded as\n%s, want\n%s", got, want)
@@ -100,34 +102,26 @@ func TestNoClockStepFreesALiveHostsAddress(t *testing.T) {
 	}
 }
 
-func TestAFailedDeleteIsRepeatedUnlessALaterLeaseOvertakesIt(t *testing.T) {
-	a, b := ip("10.77.0.100"), ip("10.77.0.101")
-	disk := map[netip.Addr]uint64{a: 1, b: 1}
-	failure := errors.New("the disk is full")
-	var reported []error
-	w := NewWriter(func(writes []lease.Write) error {
-		for _, write := range writes {
-			switch {
-			case failure != nil:
-			case write.Delete:
-				delete(disk, write.Addr)
-			default:
-				disk[write.Addr] = write.Serial
-			}
-		}
-		return failure
-	}, func(_ []lease.Write, err error) { reported = append(reported, err) })
+func TestTheFirstCommitAfterAFailureStoresEverything(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "state")
+	check(t, os.Mkdir(dir, 0o700))
+	clock := func() time.Time { return epoch }
+	file, _, _ := Open(dir, clock)
+	gone := lease.Record{Addr: ip("10.77.0.9")}
+	check(t, file.Commit([]lease.Write{{Record: gone}}, none))
 
-	w.Add(lease.Write{Record: lease.Record{Addr: a}, Delete: true}, lease.Write{Record: lease.Record{Addr: b}, Delete: true})
-	w.CommitBatch()
-	failure = nil
-	w.Add(lease.Write{Record: lease.Record{Addr: b, Serial: 2}})
-	w.CommitBatch()
-
-	if len(disk) != 1 || disk[b] != 2 {
-		t.Errorf("the disk has %v, want only the second lease of %s", disk, b)
+	check(t, os.Rename(dir, dir+".away"))
+	if file.Commit([]lease.Write{{Record: gone, Delete: true}, {Record: everyField}}, none) == nil {
+		t.Fatal("a commit without a directory succeeded")
 	}
-	if len(reported) != 2 || reported[0] == nil || reported[1] != nil {
-		t.Errorf("reported %v, want a failure and then a success", reported)
+	check(t, os.Rename(dir+".away", dir))
+	file.failedAt = file.failedAt.Add(-retryInterval)
+	check(t, file.Commit(nil, func() []lease.Record { return []lease.Record{everyField} }))
+	check(t, file.Close())
+
+	_, records, err := Open(dir, clock)
+	check(t, err)
+	if !slices.Equal(records, []lease.Record{everyField}) {
+		t.Errorf("read %+v, want %+v", records, everyField)
 	}
 }

@@ -1,9 +1,11 @@
 package leasedb
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
@@ -20,12 +22,30 @@ type header struct {
 	Term       uint32 // seconds
 	XID        uint32
 	Server     [4]byte
-	IgnoresT1  bool
+	Flags      uint8
 	Nonce      lease.Nonce
 	NetworkLen uint8
 }
 
+const (
+	flagIgnoresT1 = 1 << iota
+	flagDirect
+)
+
+// directStem starts the key of a record that has no address, and makes it longer than any. The MAC and the network's name follow.
+const directStem = "heard directly/"
+
+func keyOf(r lease.Record) []byte {
+	if !r.Addr.IsValid() {
+		return slices.Concat([]byte(directStem), r.MAC[:], []byte(r.Network))
+	}
+	return r.Addr.AsSlice()
+}
+
 func encode(r lease.Record, epoch time.Time) []byte {
+	if !r.Addr.IsValid() {
+		return []byte{}
+	}
 	h := header{
 		Serial:     r.Serial,
 		MAC:        r.MAC,
@@ -33,9 +53,14 @@ func encode(r lease.Record, epoch time.Time) []byte {
 		Term:       uint32(r.Term / time.Second),
 		XID:        r.XID,
 		Server:     r.Server,
-		IgnoresT1:  r.IgnoresT1,
 		Nonce:      r.Nonce,
 		NetworkLen: uint8(len(r.Network)),
+	}
+	if r.IgnoresT1 {
+		h.Flags |= flagIgnoresT1
+	}
+	if r.Direct {
+		h.Flags |= flagDirect
 	}
 	value, _ := binary.Append(nil, binary.BigEndian, h) // cannot fail: its size is fixed
 	value = append(value, r.Network...)
@@ -43,6 +68,10 @@ func encode(r lease.Record, epoch time.Time) []byte {
 }
 
 func decode(stored boltfile.Record, epoch time.Time) (lease.Record, error) {
+	if host, ok := bytes.CutPrefix(stored.Key, []byte(directStem)); ok && len(host) > len(spec.MAC{}) {
+		scope := lease.Scope{Network: spec.Name(host[len(spec.MAC{}):]), Family: spec.IPv4}
+		return lease.Record{Host: lease.Host{Scope: scope, MAC: spec.MAC(host)}}, nil
+	}
 	var h header
 	addr, isAddr := netip.AddrFromSlice(stored.Key)
 	headerLen, err := binary.Decode(stored.Value, binary.BigEndian, &h)
@@ -52,8 +81,11 @@ func decode(stored boltfile.Record, epoch time.Time) (lease.Record, error) {
 	names := string(stored.Value[headerLen:])
 	network, hostname := names[:h.NetworkLen], names[h.NetworkLen:]
 	return lease.Record{
-		Host:   lease.Host{Scope: lease.Scope{Network: spec.Name(network), Family: spec.FamilyOf(addr)}, MAC: h.MAC},
-		Client: lease.Client{Hostname: hostname, XID: h.XID, Server: h.Server, IgnoresT1: h.IgnoresT1, Nonce: h.Nonce},
+		Host: lease.Host{Scope: lease.Scope{Network: spec.Name(network), Family: spec.FamilyOf(addr)}, MAC: h.MAC},
+		Client: lease.Client{
+			Hostname: hostname, XID: h.XID, Server: h.Server, Nonce: h.Nonce,
+			IgnoresT1: h.Flags&flagIgnoresT1 != 0, Direct: h.Flags&flagDirect != 0,
+		},
 		Addr:   addr,
 		Serial: h.Serial,
 		Since:  lease.Instant(h.Since - epoch.UnixNano()),

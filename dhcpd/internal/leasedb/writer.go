@@ -1,9 +1,6 @@
 package leasedb
 
 import (
-	"maps"
-	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -20,14 +17,11 @@ type Writer struct {
 
 	mu    sync.Mutex
 	queue []lease.Write
-
-	// A client whose lease could not be stored asks again, but nobody repeats a delete. So the writer does.
-	failedDeletes map[netip.Addr]lease.Write
 }
 
 // NewWriter returns a writer that passes each batch to commit, and then its outcome to report.
 func NewWriter(commit func([]lease.Write) error, report func([]lease.Write, error)) *Writer {
-	return &Writer{commit: commit, report: report, ready: make(chan struct{}, 1), failedDeletes: map[netip.Addr]lease.Write{}}
+	return &Writer{commit: commit, report: report, ready: make(chan struct{}, 1)}
 }
 
 // Add queues writes, and never waits for the disk. Even with none, a commit follows.
@@ -50,8 +44,8 @@ func (w *Writer) Run(stop <-chan struct{}) {
 		case <-w.ready:
 		case <-retry:
 		case <-stop:
-			if w.Pending() {
-				w.CommitBatch()
+			for ok := true; ok && w.Pending(); {
+				ok = w.CommitBatch() // whose report may queue more
 			}
 			return
 		}
@@ -77,28 +71,6 @@ func (w *Writer) CommitBatch() (ok bool) {
 	w.mu.Unlock()
 
 	err := w.commit(batch)
-	for _, write := range batch {
-		if err == nil {
-			delete(w.failedDeletes, write.Addr) // this write has overtaken it
-		} else if write.Delete {
-			w.failedDeletes[write.Addr] = write
-		}
-	}
-	if err == nil {
-		err = w.repeatDeletes()
-	}
 	w.report(batch, err)
 	return err == nil
-}
-
-// repeatDeletes waits until the disk works again, so that a batch that fails costs no more than its own size.
-func (w *Writer) repeatDeletes() error {
-	if len(w.failedDeletes) == 0 {
-		return nil
-	}
-	if err := w.commit(slices.Collect(maps.Values(w.failedDeletes))); err != nil {
-		return err
-	}
-	clear(w.failedDeletes)
-	return nil
 }

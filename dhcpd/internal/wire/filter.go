@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"encoding/binary"
 	"slices"
 
 	"golang.org/x/net/bpf"
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gwagent/gwagent/internal/neighbour"
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // A filter is a piece of classic BPF that reads the packet from its IP header on.
@@ -36,8 +38,11 @@ var filterIPv6 = []bpf.Instruction{
 	bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: uint32(ipv6.ICMPTypeNeighborAdvertisement), SkipTrue: 1},
 }
 
-// assemble returns the program that puts a link's own frames of one EtherType through a filter.
-func assemble(etherType uint16, filter []bpf.Instruction) ([]bpf.RawInstruction, error) {
+// sourceMAC is where a filter finds the frame's sender: SKF_LL_OFF, and then past the destination.
+const sourceMAC = 1<<32 - 0x200000 + 6
+
+// assemble returns the program that puts a link's own frames of one EtherType through a filter, unless their sender is muted.
+func assemble(etherType uint16, filter []bpf.Instruction, muted []spec.MAC) ([]bpf.RawInstruction, error) {
 	const vlanID = 0xfff
 	refuse := uint8(len(filter) + 1) // the jump from the last instruction of the preamble
 	preamble := []bpf.Instruction{
@@ -52,6 +57,15 @@ func assemble(etherType uint16, filter []bpf.Instruction) ([]bpf.RawInstruction,
 		bpf.LoadExtension{Num: bpf.ExtVLANTag},
 		bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: vlanID, SkipTrue: refuse},
 	}
-	acceptOrRefuse := []bpf.Instruction{bpf.RetConstant{Val: MaxFrame}, bpf.RetConstant{Val: 0}}
-	return bpf.Assemble(slices.Concat(preamble, filter, acceptOrRefuse))
+	ending := []bpf.Instruction{bpf.Jump{Skip: 1}, bpf.RetConstant{Val: 0}}
+	for _, mac := range muted {
+		ending = append(ending,
+			bpf.LoadAbsolute{Off: sourceMAC, Size: 2},
+			bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(binary.BigEndian.Uint16(mac[:2])), SkipTrue: 3},
+			bpf.LoadAbsolute{Off: sourceMAC + 2, Size: 4},
+			bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: binary.BigEndian.Uint32(mac[2:]), SkipTrue: 1},
+			bpf.RetConstant{Val: 0})
+	}
+	ending = append(ending, bpf.RetConstant{Val: MaxFrame})
+	return bpf.Assemble(slices.Concat(preamble, filter, ending))
 }

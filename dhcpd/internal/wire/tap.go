@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/mdlayher/packet"
 	"golang.org/x/net/bpf"
@@ -21,6 +24,9 @@ const (
 	MaxFrame = 2048
 
 	socketBuffer = 2 << 20 // room for a thousand hosts that boot at once
+
+	muteTime = time.Second
+	maxMuted = 32
 )
 
 // Tap is a packet socket for one EtherType on one link. A host that has no address yet can be reached no other way.
@@ -29,6 +35,10 @@ type Tap struct {
 	socket    syscall.RawConn
 	link      int
 	etherType uint16
+	filter    []bpf.Instruction
+
+	mu    sync.Mutex
+	muted []spec.MAC
 }
 
 // TapDHCP4 opens a tap for what clients send to a DHCPv4 server.
@@ -43,7 +53,7 @@ func TapIPv6(link int) (*Tap, error) { return openTap(link, unix.ETH_P_IPV6, fil
 // openTap binds to every EtherType, and filters. Bound to IP alone, the socket would get
 // each packet after the IP stack, which would then have to copy every one that it translates.
 func openTap(link int, etherType uint16, filter []bpf.Instruction) (*Tap, error) {
-	program, err := assemble(etherType, filter)
+	program, err := assemble(etherType, filter, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +61,7 @@ func openTap(link int, etherType uint16, filter []bpf.Instruction) (*Tap, error)
 	if err != nil {
 		return nil, fmt.Errorf("open a packet socket: %w", err)
 	}
-	t := &Tap{conn: conn, link: link, etherType: etherType}
+	t := &Tap{conn: conn, link: link, etherType: etherType, filter: filter}
 	t.socket, err = conn.SyscallConn()
 	if err == nil {
 		err = t.control(setOptions)
@@ -101,6 +111,29 @@ func (t *Tap) Read(receive func(from spec.MAC, payload []byte)) error {
 		if from, ok := addr.(*packet.Addr); ok && len(from.HardwareAddr) == len(spec.MAC{}) {
 			receive(spec.MAC(from.HardwareAddr), buffer[:n])
 		}
+	}
+}
+
+// Mute has the kernel drop a sender's frames for a second. A flood that only the
+// reader sheds would fill the socket's queue, and leave no room for other senders.
+func (t *Tap) Mute(sender spec.MAC) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.muted) == maxMuted || slices.Contains(t.muted, sender) {
+		return
+	}
+	t.setMuted(append(t.muted, sender))
+	time.AfterFunc(muteTime, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.setMuted(slices.DeleteFunc(t.muted, func(mac spec.MAC) bool { return mac == sender }))
+	})
+}
+
+func (t *Tap) setMuted(muted []spec.MAC) {
+	t.muted = muted
+	if program, err := assemble(t.etherType, t.filter, muted); err == nil {
+		_ = t.conn.SetBPF(program) // it fails once the tap is closed
 	}
 }
 

@@ -13,6 +13,19 @@ type Disk struct {
 	onSync atomic.Pointer[func()]
 }
 
+// StartWithFaultyDisk is Start for a test that makes the agent's disk fail. Each call by which the agent writes, extends,
+// syncs or renames a file goes ahead only if fails returns false. A sync that fails has written its data all the same.
+func (gw *Gateway) StartWithFaultyDisk(fails func() bool) {
+	gw.T.Helper()
+	calls := []uint32{unix.SYS_PWRITE64, unix.SYS_FTRUNCATE, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2}
+	gw.startIntercepted(calls, func(int) unix.Errno {
+		if fails() {
+			return unix.EIO
+		}
+		return 0
+	})
+}
+
 // StartWithDisk is Start for a test that takes control of the agent's disk syncs.
 func (gw *Gateway) StartWithDisk() *Disk {
 	gw.T.Helper()

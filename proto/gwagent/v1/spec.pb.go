@@ -421,7 +421,8 @@ type NetworkNat struct {
 	Draining []string `protobuf:"bytes,2,rep,name=draining,proto3" json:"draining,omitempty"`
 	// The CIDRs, addresses or "low-high" ranges of the subnet that may go out. Default: all of it.
 	Sources []string `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
-	// A host's new outbound flows beyond this many are dropped. Default: no limit.
+	// A host's new outbound IPv4 flows beyond this many are dropped. Its other flows
+	// share a second count of this size. Default: no limit.
 	MaxConnectionsPerHost uint32 `protobuf:"varint,4,opt,name=max_connections_per_host,json=maxConnectionsPerHost,proto3" json:"max_connections_per_host,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache
@@ -519,7 +520,10 @@ type Dhcp struct {
 	// Further routes that hosts get.
 	Routes []*Route `protobuf:"bytes,13,rep,name=routes,proto3" json:"routes,omitempty"`
 	// The MTU that hosts get. Default: none is sent.
-	Mtu           uint32 `protobuf:"varint,14,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	Mtu uint32 `protobuf:"varint,14,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	// The MACs that may ask for other hosts, or "none". Default: anyone may, but not
+	// for a host that has been heard directly.
+	Relays        []string `protobuf:"bytes,15,rep,name=relays,proto3" json:"relays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -650,6 +654,13 @@ func (x *Dhcp) GetMtu() uint32 {
 		return x.Mtu
 	}
 	return 0
+}
+
+func (x *Dhcp) GetRelays() []string {
+	if x != nil {
+		return x.Relays
+	}
+	return nil
 }
 
 // Route is a route that hosts get through DHCP.
@@ -1401,7 +1412,7 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\x12\x1a\n" +
 	"\bdraining\x18\x02 \x03(\tR\bdraining\x12\x18\n" +
 	"\asources\x18\x03 \x03(\tR\asources\x127\n" +
-	"\x18max_connections_per_host\x18\x04 \x01(\rR\x15maxConnectionsPerHost\"\x89\x04\n" +
+	"\x18max_connections_per_host\x18\x04 \x01(\rR\x15maxConnectionsPerHost\"\xa1\x04\n" +
 	"\x04Dhcp\x12\x1d\n" +
 	"\aenabled\x18\x01 \x01(\bH\x00R\aenabled\x88\x01\x01\x12\x1d\n" +
 	"\adynamic\x18\x02 \x01(\bH\x01R\adynamic\x88\x01\x01\x12\x12\n" +
@@ -1423,7 +1434,8 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"dns_search\x18\f \x03(\tR\tdnsSearch\x12)\n" +
 	"\x06routes\x18\r \x03(\v2\x11.gwagent.v1.RouteR\x06routes\x12\x10\n" +
-	"\x03mtu\x18\x0e \x01(\rR\x03mtuB\n" +
+	"\x03mtu\x18\x0e \x01(\rR\x03mtu\x12\x16\n" +
+	"\x06relays\x18\x0f \x03(\tR\x06relaysB\n" +
 	"\n" +
 	"\b_enabledB\n" +
 	"\n" +

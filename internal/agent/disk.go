@@ -1,0 +1,72 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/gwagent/gwagent/internal/problem"
+	"github.com/gwagent/gwagent/internal/spec"
+	"github.com/gwagent/gwagent/internal/store"
+)
+
+// save stores the state that a delta leads to. The caller must have the write turn.
+func (a *Agent) save(next store.State, delta *spec.Delta) error {
+	if len(delta.Edits) == 0 && !a.store.InDoubt() {
+		return nil
+	}
+	// Even a write that changes nothing promises that the spec is on disk, where a failed save may have left another.
+	err := a.store.Save(next, delta)
+	a.noteStoreHealth(err)
+	return err
+}
+
+// noteStoreHealth takes the outcome of an attempt to store the spec.
+func (a *Agent) noteStoreHealth(err error) {
+	var now *problem.Problem
+	if err != nil {
+		now = problem.Warning(problem.SpecStoreFailing, "writes are refused: cannot %v", err)
+		signal(a.storeFailed)
+	}
+	before := a.storeProblem.Swap(now)
+	if now.Equal(before) {
+		return
+	}
+	a.changed.send()
+	if err != nil {
+		a.Log.Error("cannot store the spec; writes are refused", "error", err)
+	} else {
+		a.Log.Info("storing the spec again")
+	}
+}
+
+// mendStore keeps trying a store that has failed, until ctx ends. A write that was refused may
+// have reached the disk, and would come into force at the next start unless it is overwritten.
+func (a *Agent) mendStore(ctx context.Context) {
+	var retry backoff
+	for {
+		select {
+		case <-a.storeFailed:
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case <-time.After(retry.wait):
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case a.writeTurn <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		err := a.store.Mend(a.current.Load().State)
+		a.noteStoreHealth(err)
+		<-a.writeTurn
+
+		if err != nil {
+			retry.failed()
+		} else {
+			retry.succeeded()
+		}
+	}
+}
