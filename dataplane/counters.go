@@ -118,15 +118,22 @@ func (c *Counters) Drops() iter.Seq2[problem.Reason, uint64] {
 	}
 }
 
-// OverLimit yields, in a fixed order, the network's hosts that have lately been over its limit, and their drops.
-func (c *Counters) OverLimit(n *spec.Network) iter.Seq2[netip.Addr, uint64] {
-	return func(yield func(netip.Addr, uint64) bool) {
+// Offender is a sender that has lately been over a limit.
+type Offender struct {
+	Addr  netip.Addr
+	MAC   spec.MAC // zero unless the network has dhcp.relays
+	Drops uint64
+}
+
+// OverLimit yields those of a network, in a fixed order.
+func (c *Counters) OverLimit(n *spec.Network) iter.Seq[Offender] {
+	return func(yield func(Offender) bool) {
 		if n.NAT.MaxConnections == 0 {
 			return
 		}
 		for _, key := range slices.Sorted(maps.Keys(c.overLimit)) {
-			addr, _ := netip.AddrFromSlice([]byte(key))
-			if n.Contains(addr) && !yield(addr, c.overLimit[key]) {
+			addr, mac := ruleset.OverLimitKey(key)
+			if n.Contains(addr) && !yield(Offender{addr, mac, c.overLimit[key]}) {
 				return
 			}
 		}

@@ -83,8 +83,8 @@ func Open(config Config) (*Dataplane, error) {
 	return d, nil
 }
 
-// HasRunBefore reports whether an agent had put a spec in force with this state directory, in this boot or an earlier one.
-func (d *Dataplane) HasRunBefore() bool { return d.host.HadLedger() }
+// LastRunByLaterRelease reports whether the last agent to use this state directory, in any boot, was newer than the first release.
+func (d *Dataplane) LastRunByLaterRelease() bool { return d.host.LedgerHadVersion() }
 
 // Close leaves everything in force.
 func (d *Dataplane) Close() error {
@@ -131,7 +131,9 @@ func (d *Dataplane) Cleanup(force bool) error {
 	if exists && !d.host.Installed() && !force {
 		return ErrNoLedger
 	}
-	defer d.host.SaveLedger()
+	if d.host.HadLedger() { // or the directory would look as if its spec had gone
+		defer d.host.SaveLedger()
+	}
 	if err := d.host.Refresh(); err != nil {
 		return err
 	}

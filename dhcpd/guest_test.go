@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/wire"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -163,4 +164,18 @@ func TestNoGuestFloodsTheLog(t *testing.T) {
 	if lines, most := linesIn(5, nthMAC), linesInBurst+5*linesPerSecond+1; lines > most {
 		t.Errorf("invented MACs cause %d lines, want at most %d", lines, most)
 	}
+}
+
+func TestAFalseClaimIsHeardAmongManyTrueOnes(t *testing.T) {
+	r := newRig(t, specWith())
+	say := func(addr string, times int) {
+		for range times {
+			r.reader4.overhear(macB, neighbour.Claim{Addr: ip(addr)})
+		}
+	}
+	say("10.77.0.21", 2*wire.MessagesPerSecond)
+	say("10.77.0.1", 1)
+	equal(t, "the warnings", fmt.Sprint(r.warnings()), "[ADDRESS_CLAIMED]")
+	say("10.77.0.21", floodSize)
+	equal(t, "the warnings once it is muted", fmt.Sprint(r.warnings()), "[ADDRESS_CLAIMED HOST_FLOODING]")
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -44,6 +45,18 @@ func (h *Hosts) reservedAddress(host lease.Host) netip.Addr {
 		return h.gateway.Address(r, host.Family)
 	}
 	return netip.Addr{}
+}
+
+// isAnothers reports whether an address is the gateway's, or is leased to or reserved for another host.
+func (h *Hosts) isAnothers(addr netip.Addr, host lease.Host) bool {
+	if l, leased := h.leases.LeaseAt(addr); leased {
+		return l.Host != host
+	}
+	if r := h.gateway.ReservationAt(addr); r != nil {
+		return r.MAC != host.MAC
+	}
+	n := h.gateway.Network(host.Network)
+	return addr == neighbour.Router || n != nil && addr == n.Addressing(host.Family).Gateway
 }
 
 // Locate returns where traffic for a reservation's host should go: the address that
@@ -101,9 +114,9 @@ func (h *Hosts) Health() Health {
 		health.Warnings = append(health.Warnings, problem.Warning(reason, format, args...))
 	}
 	if errors.Is(h.fileLoss, fs.ErrNotExist) {
-		warn(problem.LeasesLost, "leases.db is missing, and with it every lease; hosts are adopted as they renew")
+		warn(problem.LeasesLost, "leases.db is missing, and with it every lease; hosts are adopted as they renew, provided that leases can be stored")
 	} else if h.fileLoss != nil {
-		warn(problem.LeasesLost, "%v; it is set aside with every lease, and hosts are adopted as they renew", h.fileLoss)
+		warn(problem.LeasesLost, "%v; every lease in it is lost, and hosts are adopted as they renew, provided that leases can be stored", h.fileLoss)
 	}
 	if h.storeErr != nil {
 		warn(problem.LeaseStoreFailing, "new hosts and moves wait, because leases cannot be stored: %v", h.storeErr)

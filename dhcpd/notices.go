@@ -18,7 +18,9 @@ const (
 	noticeTurn = 10 * time.Second
 )
 
-var noticeReasons = []problem.Reason{problem.ForeignDHCPServer, problem.DHCPRelayRefused, problem.AddressClaimed, problem.DHCPReplyTooLarge}
+var noticeReasons = []problem.Reason{
+	problem.ForeignDHCPServer, problem.DHCPRelayRefused, problem.AddressClaimed, problem.HostFlooding, problem.DHCPReplyTooLarge,
+}
 
 type noticeKey struct {
 	network spec.Name
@@ -84,4 +86,11 @@ func (r *responder) noticeImpostor(now Instant, i lease.Impostor) {
 	}
 	r.notice(now, n, problem.Warning(problem.AddressClaimed,
 		"on network %s, %s says that it has %s, and so may get the traffic of %s", n.Name, i.MAC, i.Addr, victim))
+}
+
+func (r *responder) noticeFlood(now Instant, scope Scope, sender spec.MAC) {
+	if n := r.networks[scope.Network]; n != nil {
+		r.notice(now, n, problem.Warning(problem.HostFlooding,
+			"on network %s, %s floods the gateway with DHCP, ARP or neighbour discovery, so much of what it says goes unheard", n.Name, sender))
+	}
 }

@@ -1,10 +1,12 @@
 package dhcpd
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 
+	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -67,5 +69,33 @@ func TestChoosingPinsChangesNothing(t *testing.T) {
 	}
 	if ack := only(t, r.deliver(message(dhcpv4.MessageTypeRequest, macB, asking("10.77.0.103")))); ack.MessageType() != dhcpv4.MessageTypeAck {
 		t.Errorf("another host that asks for the address gets a %s", ack.MessageType())
+	}
+}
+
+func TestAPinTakesWhereAHostWasLastSeen(t *testing.T) {
+	type sighting struct {
+		mac  spec.MAC
+		addr string
+	}
+	for _, c := range []struct {
+		seen []sighting
+		want string
+	}{
+		{[]sighting{{macA, "10.77.0.50"}, {macA, "10.77.0.60"}}, "10.77.0.60"},
+		{[]sighting{{macA, "10.77.0.50"}, {macA, "10.77.0.60"}, {macA, "10.77.0.50"}}, "10.77.0.50"},
+		{[]sighting{{macA, "10.77.0.50"}, {macA, "10.77.0.30"}}, "10.77.0.50"},
+		{[]sighting{{macA, "10.77.0.30"}}, "10.77.0.30"},
+		{[]sighting{{macB, "10.77.0.30"}, {macA, "10.77.0.30"}}, "10.77.0.103"},
+	} {
+		source := specWith()
+		source.Forwards = []*pb.Forward{{Name: "web", PublicPort: "80", PrivateIp: "10.77.0.30"}}
+		r := newRig(t, source)
+		for _, s := range c.seen {
+			r.reader4.overhear(s.mac, neighbour.Claim{Addr: ip(s.addr)})
+		}
+		source = specWith(reserve("db", macA, ""))
+		source.Forwards = r.gateway.Message().GetForwards()
+		r.apply(source)
+		equal(t, fmt.Sprint("the pin after ", c.seen), r.gateway.Address(r.gateway.Reservations().Get("db"), spec.IPv4), ip(c.want))
 	}
 }

@@ -38,6 +38,7 @@ func (r *reader) withinLimit(sender, client spec.MAC) bool {
 	count := r.meter.Count(wire.Source{Sender: sender, Client: client}, r.server.clock.now())
 	if count%floodSize == 0 && client == sender && !isRelay {
 		r.mute(sender)
+		r.server.update(func(now Instant) { r.server.responder.noticeFlood(now, r.link.scope, sender) })
 	}
 	return count <= wire.MessagesPerSecond
 }
@@ -94,10 +95,12 @@ func (r *reader) receiveDHCP6(sender spec.MAC, d wire.Datagram) {
 // overhear passes on what a frame says about an address, and reports whether its sender is a host within its limit.
 func (r *reader) overhear(sender spec.MAC, claim neighbour.Claim) bool {
 	r.link.prober.Heard(claim.InUse(), sender) // even from a machine that is over its limit
-	if !r.withinLimit(sender, sender) || !sender.IsHost() || sender == r.link.mac {
+	within := r.withinLimit(sender, sender)
+	user := lease.Host{Scope: r.link.scope, MAC: sender}
+	// The kernel heeds every frame, so a guest must not hide a false claim behind a hundred true ones.
+	if !sender.IsHost() || sender == r.link.mac || !within && !r.server.Hosts().isAnothers(claim.InUse(), user) {
 		return false
 	}
-	user := lease.Host{Scope: r.link.scope, MAC: sender}
 	switch {
 	case claim.InUse() == neighbour.Router:
 		r.server.update(func(now Instant) {
@@ -106,5 +109,5 @@ func (r *reader) overhear(sender spec.MAC, claim neighbour.Claim) bool {
 	case claim.Addr.IsGlobalUnicast():
 		r.server.update(func(now Instant) { r.server.responder.book.Overheard(now, user, lease.Hearing(claim)) })
 	}
-	return true
+	return within
 }

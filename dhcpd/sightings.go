@@ -1,7 +1,6 @@
 package dhcpd
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -36,34 +35,27 @@ func (s *Server) neighboursByMAC() map[spec.MAC][]netip.Addr {
 	return byMAC
 }
 
-// sightedAddress is where a host without a lease has been seen. Of several addresses it prefers
-// the one that is reserved for it already, then one of the pool, and last one that may be floating.
+// sightedAddress is where a host without a lease has been seen. Of several addresses it prefers the
+// one that is reserved for it already, and then the latest. One that the spec names, which may float, comes last.
 func (p *pinner) sightedAddress(r pinRequest) netip.Addr {
 	host := lease.Host{Scope: r.plan.Scope, MAC: r.MAC}
 	seen := inspect(p.responder, func(b *lease.Book) []netip.Addr { return b.SightingsOf(host) })
 	if p.links.get(host.Scope) == nil {
 		seen = append(seen, p.neighbours()[r.MAC]...)
 	}
-	seen = slices.DeleteFunc(seen, func(addr netip.Addr) bool {
+	var best netip.Addr
+	for _, addr := range slices.Backward(seen) {
 		_, isLeased := p.leases.LeaseAt(addr)
-		return isLeased || !p.isAvailable(r, addr)
-	})
-	if len(seen) == 0 {
-		return netip.Addr{}
-	}
-
-	earlier := p.earlierAddress(r)
-	rank := func(addr netip.Addr) int {
+		isNamed := p.delta.New.NamesHostAt(addr)
 		switch {
-		case addr == earlier:
-			return 0
-		case p.delta.New.NamesHostAt(addr):
-			return 3
-		case r.plan.Pool.Contains(addr):
-			return 1
-		default:
-			return 2
+		case isLeased || !p.isAvailable(r, addr):
+		case addr == p.earlierAddress(r):
+			return addr
+		case isNamed && inspect(p.responder, func(b *lease.Book) bool { return b.SightedOthersAt(addr, host) }):
+			// One frame must not win a guest the target of another's forward.
+		case !best.IsValid() || p.delta.New.NamesHostAt(best) && !isNamed:
+			best = addr
 		}
 	}
-	return slices.MinFunc(seen, func(a, b netip.Addr) int { return cmp.Compare(rank(a), rank(b)) })
+	return best
 }

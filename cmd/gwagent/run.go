@@ -156,9 +156,9 @@ func (r *runner) tlsConfig() (*tls.Config, error) {
 	}
 }
 
-// applyInitialSpec does not even read the file once there is a stored spec, readable or not.
+// applyInitialSpec does not even read the file once there has been a spec: it could reopen what a later write has closed.
 func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-	if stored, _ := a.Spec(); r.initialSpec == "" || stored == nil || stored.Generation > 0 {
+	if r.initialSpec == "" || !a.IsNew() {
 		return nil
 	}
 	source, err := readSpec(cmd, specFile(r.initialSpec), specfile.Read)

@@ -65,6 +65,50 @@ func TestWithoutAnyLimitADNSFloodSilencesNobody(t *testing.T) {
 			Equal(t, "a name outside", n.Resolve(GatewayIP, "example.org"), []string{lab.Peer.String()})
 		}
 	}
+
+	// The gateway has yet to resolve this address.
+	n.IP("address add 10.77.0.30/24 dev eth0\nroute add 10.77.0.1 dev eth0 src 10.77.0.30")
+	Equal(t, "a name, from a secondary address", n.Resolve(GatewayIP, "db.priv"), []string{"10.77.0.20"})
+}
+
+func TestAGuestsConnectionsCountAgainstItsOwnMAC(t *testing.T) {
+	gw := NewGateway(t)
+	Check(t, gw.Lab.AddIPv6())
+	gw.Start()
+	n := gw.Neighbour()
+	b := gw.Host(MacB).At("10.77.0.21")
+	// The gateway's cache says that B has A's MAC, as one ARP packet can have it say. B reads the replies all the same.
+	gw.IP("neighbour replace 10.77.0.21 dev lan0 lladdr " + MacA)
+	Check(t, n.SetSysctl("net/ipv4/ip_forward", "1"))
+	refused := 0
+	for range 40 {
+		conn, err := b.Dial(Patiently(t), "tcp", "10.77.0.1:53")
+		Check(t, err)
+		defer conn.Close()
+		client := dns.Client{Timeout: *Patience}
+		if _, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion("db.priv.", dns.TypeA), &dns.Conn{Conn: conn}); err != nil {
+			refused++
+		}
+	}
+	Equal(t, "whether B has reached its limit", refused > 0, true)
+	Equal(t, "A's name over TCP", n.LookUp(TCP, GatewayIP, "db.priv", dns.TypeA), []string{"10.77.0.20"})
+}
+
+func TestQueriesThatTheAgentNeverReadsAreCounted(t *testing.T) {
+	gw := Start(t, limited, FromYAML("nat: {timeouts: {udp: 1h}}"))
+	guest := gw.Guest(MacB)
+	defer gw.Agent.Freeze()()
+	sent := 0
+	Eventually(t, "the count is reached", func() bool {
+		for range 100 {
+			Floods["DNS for local names"](guest, sent)
+			sent++
+		}
+		return sent > 6000 && gw.FlowCount() >= 4096
+	})
+	if flows := gw.FlowCount(); flows > 4096+slack {
+		t.Errorf("the guest has made %d entries", flows)
+	}
 }
 
 func TestEveryKindOfFlowCountsAgainstItsHost(t *testing.T) {
@@ -95,11 +139,11 @@ func TestEveryKindOfFlowCountsAgainstItsHost(t *testing.T) {
 			defer socket.Close()
 
 			guest := gw.Guest(MacB)
-			for n := range floodSize / 4 {
+			for n := range floodSize {
 				to := netip.MustParseAddrPort(c.destinations[n%len(c.destinations)])
 				from := IP("10.77.0.21")
 				if to.Addr().Is6() {
-					from = IP(fmt.Sprintf("fd77::2:%x", n)) // it has any number
+					from = IP(fmt.Sprintf("fd77::2:%x", n%50))
 				}
 				guest.Send(lab.Packet{Protocol: c.protocol, Flags: lab.SYN, From: netip.AddrPortFrom(from, uint16(1024+n)), To: to})
 			}
@@ -125,7 +169,7 @@ func TestAHostAtItsLimitStillRenewsAndResolves(t *testing.T) {
 	}
 	EventuallyEqual(t, "the drops", func() (got, want uint64) { return gw.Counts()["CONNECTION_LIMIT"], 2 })
 
-	for range 1500 {
+	for range 5000 {
 		Equal(t, "a name", a.Resolve(GatewayIP, "db.priv"), []string{dbIP.String()})
 	}
 	Equal(t, "a name over TCP", a.LookUp(TCP, GatewayIP, "db.priv", dns.TypeA), []string{dbIP.String()})
@@ -151,23 +195,34 @@ func TestWithoutDHCPEachAddressHasItsOwnCount(t *testing.T) {
 }
 
 func TestAGuestMaySendFromANeighboursAddressAtItsOwnCost(t *testing.T) {
-	_, a, b, x := TwoHosts(t, noRelay, NATOf(&pb.NetworkNat{MaxConnectionsPerHost: 1}))
+	gw, a, b, x := TwoHosts(t, noRelay, NATOf(&pb.NetworkNat{MaxConnectionsPerHost: 1}))
 	x.Receives(b.SendFrom("10.77.0.20", UDP, "198.51.100.7:9"))
-	guests := b.ControlOutward()
+	guests := b.SendFrom("10.77.0.20", UDP, "198.51.100.7:9")
 	x.ReceivesOnly(a.ControlOutward(), guests)
+	Equal(t, "who is over its limit", gw.Status().GetNetworks()[0].GetOverLimit(), []*pb.HostOverLimit{{Ip: "10.77.0.20", Mac: MacB, Drops: 1}})
+	Mentions(t, gw.CLI("status").Exits(0), "10.77.0.20 from "+MacB)
 }
 
 func TestAGuestCannotFillTheNeighbourTable(t *testing.T) {
-	gw := Start6(t, Masqueraded, limited)
+	gw := Start6(t, Masqueraded, noRelay, NATOf(&pb.NetworkNat{MaxConnectionsPerHost: 4096}))
 	guest := gw.Guest(MacB)
+	// A solicitation behind a destination options header of nothing but padding.
+	hidden := lab.Packet{Protocol: lab.ICMPv6, From: netip.MustParseAddrPort("[fd77::20]:0"), To: netip.MustParseAddrPort("[fd77::1]:0"), Payload: []byte{135, 23: 0}}
+	hidden.Payload = append([]byte{byte(lab.ICMPv6), 0, 1, 4, 7: 0}, hidden.Marshal()[40:]...)
+	hidden.Protocol = 60
+	guest.Send(hidden)
+	EventuallyEqual(t, "the hidden messages that are dropped", func() (got, want uint64) { return gw.Counts()["INVALID"], 1 })
+
 	for n := range 400 {
 		guest.SendARP(arp.OperationRequest, netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)}), GatewayIP)
 		solicitation := append(append([]byte{135, 7: 0}, IP("fd77::1").AsSlice()...), append([]byte{1, 1}, MAC(MacB)...)...)
 		from := netip.AddrPortFrom(IP(fmt.Sprintf("fd77::2:%x", n)), 0)
 		guest.Send(lab.Packet{Protocol: lab.ICMPv6, From: from, To: netip.MustParseAddrPort("[fd77::1]:0"), Payload: solicitation})
+		from = netip.AddrPortFrom(IP(fmt.Sprintf("fd77::3:%x", n)), 0)
+		guest.Send(lab.Packet{Protocol: lab.ICMPv6, From: from, To: netip.MustParseAddrPort("[fd77::1]:0"), Payload: []byte{128, 7: 0}})
 	}
 	gw.Outside.Receives(gw.Host(MacA).At("10.77.0.20").ControlOutward())
-	if entries := strings.Count(gw.Run("ip", "neighbour"), MacB); entries == 0 || entries > 200 {
+	if entries := strings.Count(gw.Run("ip", "neighbour", "show", "dev", "lan0"), "\n"); entries < 50 || entries > 200 {
 		t.Errorf("the guest has %d neighbour entries", entries)
 	}
 	gw.Run("sh", "-ec", "nft list ruleset | sed '1i flush ruleset' | nft --check --file -")

@@ -53,7 +53,9 @@ func TestOKMeansStoredWhereverASaveFails(t *testing.T) {
 				return err
 			}
 			closed, open := NewSpec(SSHToB), NewSpec(SSHToB, SSHToA)
-			for nth := int32(1); ; nth++ {
+			const sequels = 3
+			for trial := int32(0); ; trial++ {
+				nth := 1 + trial/sequels
 				Check(t, apply(closed))
 				if c.replaces {
 					Check(t, os.Truncate(filepath.Join(gw.StateDir, "spec.db"), 5000))
@@ -72,7 +74,7 @@ func TestOKMeansStoredWhereverASaveFails(t *testing.T) {
 				disk.disarm()
 
 				want := closed
-				switch nth % 3 {
+				switch trial % sequels {
 				case 0:
 					gw.StopsWarning() // with no write at all
 				case 1:
@@ -87,6 +89,65 @@ func TestOKMeansStoredWhereverASaveFails(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAStopTakesARefusedWriteOffTheDisk(t *testing.T) {
+	gw := NewGateway(t)
+	var disk fault
+	gw.StartWithFaultyDisk(disk.fails)
+	gw.Apply(SSHToB)
+	disk.arm(0, false)
+	gw.Apply(SSHToB, ForwardOnPort(80))
+	disk.arm(disk.calls.Load(), true) // from the last sync of such a write on
+	_, err := gw.API.Update(Patiently(t), Upserting(SSHToA))
+	Mentions(t, fmt.Sprint(err), "input/output error")
+	failures := disk.calls.Load()
+	Eventually(t, "the agent has tried again", func() bool { return disk.calls.Load() > failures+2 })
+
+	disk.disarm()
+	gw.Stop()
+	gw.Start()
+	Equal(t, "the spec", gw.Spec().GetSpec(), NewSpec(SSHToB, ForwardOnPort(80)))
+}
+
+func TestALostSpecIsReportedAndNotReplacedByTheInitialOne(t *testing.T) {
+	gw := NewGateway(t)
+	Check(t, os.Mkdir(gw.StateDir, 0o700))
+	Check(t, os.Chown(gw.StateDir, int(Nobody.Uid), int(Nobody.Gid)))
+	gw.CLI("cleanup", "--state-dir", gw.StateDir).Exits(0) // which must not make the directory look used
+	initial := gw.File("initial.yaml", "uplink: {interface: wan0}")
+	gw.Start("--initial-spec", initial)
+	Equal(t, "the generation", gw.Spec().GetGeneration(), 1)
+	gw.Apply(SSHToB)
+	file := filepath.Join(gw.StateDir, "spec.db")
+
+	// A write that changes nothing stores the spec again.
+	Check(t, os.Remove(file))
+	gw.Apply(SSHToB)
+	gw.Agent.Kill()
+	gw.Start("--initial-spec", initial)
+	Equal(t, "the spec", gw.Spec().GetSpec(), NewSpec(SSHToB))
+
+	gw.Stop()
+	Check(t, os.Remove(file))
+	for range 2 {
+		gw.Start("--initial-spec", initial)
+		Equal(t, "the warnings", ReasonsOf(gw.Status().GetWarnings()), []string{"SPEC_LOST"})
+		gw.Stop()
+	}
+}
+
+func TestLostLeasesAreReportedBeforeTheFirstWriteAfterAnUpgrade(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, release string) {
+		gw := NewGateway(t)
+		addEverythingsLinks(gw)
+		restoreRelease(gw, release)
+		gw.Start()
+		gw.Stop()
+		Check(t, os.Remove(filepath.Join(gw.StateDir, "leases.db")))
+		gw.Start()
+		gw.WarnsOf("LEASES_LOST")
+	})
 }
 
 func TestEveryLeaseThatIsAcknowledgedIsStoredWhereverASaveFails(t *testing.T) {

@@ -64,8 +64,10 @@ func TestAnUplinkThatIsABridgeGoesOnSwitchingForOtherMachines(t *testing.T) {
 	// Nor does the gateway route between the bridge's machines.
 	x.IP("route add 203.0.113.50 via 203.0.113.10")
 	relayed := x.Send(UDP, "203.0.113.50:9")
+	x.IP("neighbour replace 203.0.113.10 dev eth0 lladdr " + LateMAC) // a port's own MAC reaches the gateway too
+	relayedByPort := x.Send(UDP, "203.0.113.50:9")
 	x.IP("route delete 203.0.113.50")
-	guest.ReceivesOnly(x.Send(UDP, "203.0.113.50:9"), relayed)
+	guest.ReceivesOnly(x.Send(UDP, "203.0.113.50:9"), relayed, relayedByPort)
 
 	gw.Run("sh", "-ec", "nft list ruleset | sed '1i flush ruleset' | nft --check --file -")
 	Equal(t, "the agent's repairs", gw.Status().GetActivity().GetLastDrift(), "")

@@ -3,9 +3,11 @@ package real
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -192,12 +194,29 @@ func TestAWriteSparesFlowsThatAMarkRoutesToTheUplink(t *testing.T) {
 	x.ReceivesOnly(a.ControlOutward(), forbidden)
 }
 
+func TestARuleForAMarkSparesNoFlowThatAWriteDenies(t *testing.T) {
+	gw, a, _, x := TwoHosts(t, FirewallRules("name: open, direction: internal"))
+	router := addManagementLink(gw)
+	gw.IP("route add default via 203.0.113.1 table 100\nrule add fwmark 7 lookup 100")
+	inward := router.UDPFlow("10.99.0.5:4000", "10.77.0.20:4000")
+	outward := a.UDPFlow("10.77.0.20:4001", "10.99.0.5:4001")
+	a.Receives(inward.Send())
+	router.Receives(outward.Send())
+
+	gw.Apply(SSHToA)
+	forbidden := []Probe{inward.Send(), outward.Send()}
+	a.ReceivesOnly(x.ControlToA(), forbidden[0])
+	Equal(t, "the packets that left", len(router.Seen(forbidden[1].Is)), 0)
+	Equal(t, "the drops", gw.Counts()["FLOW_CUT"], 2)
+}
+
 func TestAnUplinkRouterThatStopsAnsweringIsNamedUntilItIsBack(t *testing.T) {
 	gw, a, _, x := TwoHosts(t)
-	Check(t, gw.Lab.Gateway.SetSysctl("net/ipv4/neigh/wan0/retrans_time_ms", "100"))
 	gw.IP("route replace default via 203.0.113.99")
 	lost := a.ControlOutward()
+	stop := a.Repeat(10*time.Millisecond, func() error { return a.Namespace.Send(lab.Packet{Protocol: UDP, From: lost.From, To: lost.To}) })
 	Mentions(t, gw.WarnsOf("NO_ARP_REPLY"), "wan0", "203.0.113.99")
+	stop()
 
 	x.IP("address add 203.0.113.99/24 dev eth0")
 	gw.StopsWarning()

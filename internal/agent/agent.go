@@ -88,9 +88,8 @@ func Open(config Config) (*Agent, error) {
 		return nil, errors.Join(err, a.Close())
 	}
 
-	isLost := stored.Gateway == nil && stored.Unreadable == nil && a.kernel.HasRunBefore()
-	a.current.Store(&status.Snapshot{State: stored, AgentVersion: a.Version, SpecLost: isLost})
-	if isLost {
+	a.current.Store(&status.Snapshot{State: stored, AgentVersion: a.Version})
+	if stored.Lost {
 		a.Log.Error("the stored spec is missing; leaving the kernel as it is until one is applied")
 	}
 	if stored.Gateway != nil {
@@ -112,7 +111,7 @@ func (a *Agent) openParts() (stored store.State, err error) {
 
 	a.store, stored = store.Open(a.StateDir)
 	a.noteStoreHealth(a.store.Mend(stored))
-	a.closers = append(a.closers, a.store.Close)
+	a.closers = append(a.closers, a.closeStore)
 
 	a.kernel, err = dataplane.Open(dataplane.Config{StateDir: a.StateDir, APIPort: a.APIPort, OwnTable: a.OwnTable, Progress: a.Heartbeat})
 	if err != nil {
@@ -126,8 +125,8 @@ func (a *Agent) openParts() (stored store.State, err error) {
 	}
 	a.closers = append(a.closers, infallible(a.links.Close))
 
-	// The first release made its lease file only with the first lease.
-	expectsLeases := stored.Gateway != nil && !stored.Outdated
+	// The first release made its lease file only with the first lease. Later ones make it at the start.
+	expectsLeases := stored.Gateway != nil && (!stored.Outdated || a.kernel.LastRunByLaterRelease())
 	a.dhcp = dhcpd.Open(a.StateDir, expectsLeases, a.Log, dhcpd.Events{
 		Rerouted: a.reconcileSoon, Changed: a.changed.send, Moved: a.Timings.MoveTook, Received: a.reapDHCPFlow,
 	})

@@ -70,3 +70,13 @@ func (a *Agent) mendStore(ctx context.Context) {
 		}
 	}
 }
+
+// closeStore makes a last attempt to take a refused write off the disk.
+func (a *Agent) closeStore() error {
+	if s := a.current.Load(); s != nil && a.store.InDoubt() {
+		if err := a.store.Mend(s.State); err != nil {
+			a.Log.Error("the next start may find another spec than the one in force", "error", err)
+		}
+	}
+	return a.store.Close()
+}

@@ -128,7 +128,7 @@ func (a *Agent) servicesChanged(last *status.Snapshot) bool {
 	return a.dhcp.Broken() || a.dns.Broken() || !a.dns.Warning().Equal(last.DNSWarning)
 }
 
-// backoff spaces out the passes that follow one that failed.
+// backoff spaces out the attempts that follow one that failed.
 type backoff struct {
 	wait time.Duration // zero after a success
 	next time.Time

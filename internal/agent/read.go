@@ -31,6 +31,12 @@ func (a *Agent) Spec() (*pb.GetSpecResponse, error) {
 	return response, nil
 }
 
+// IsNew reports whether the gateway has never had a spec.
+func (a *Agent) IsNew() bool {
+	s := a.current.Load()
+	return s.Generation == 0 && s.Unreadable == nil && !s.Lost
+}
+
 // Status returns what the agent last read from the kernel, and where the hosts are now.
 func (a *Agent) Status() *pb.Status {
 	view := a.view()

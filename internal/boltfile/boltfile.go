@@ -5,8 +5,8 @@
 //
 //   - A file is read by this package's own code, which checks every offset (pages.go, read.go).
 //   - Each record has a checksum, and each transaction a seal over them all (seal.go).
-//   - bbolt writes only in a file that is sound to its last pointer. Any other file is
-//     replaced whole, from what the caller has in memory (write.go).
+//   - bbolt writes only in a file that is sound to its last pointer (recheck.go). Any other
+//     is replaced whole, from what the caller has in memory (write.go).
 package boltfile
 
 import (
@@ -38,10 +38,9 @@ type File struct {
 	path   string
 	format int // that it is written in
 
-	// sound is the file as it was last read or written. It is nil if the next write has to replace it.
-	sound fs.FileInfo
-	db    *bolt.DB // nil until something is written
-	sum   digest   // of its records
+	left fs.FileInfo // the file as it was last read or written, if it was
+	db   *bolt.DB    // nil if the next write has to replace the file
+	seal seal        // of the last transaction
 
 	keepAside bool // what is at path could not be read
 }
@@ -69,6 +68,7 @@ func Open(path string, format int, loaders Loaders) (*File, error) {
 // The next Write keeps it under a name that ends in ".bad".
 func (f *File) Reject(why error) error {
 	f.Abandon()
+	f.left = nil
 	f.keepAside = true
 	return fmt.Errorf("%s is %w: %w", f.path, ErrUnreadable, why)
 }
@@ -87,9 +87,10 @@ func (f *File) read(loaders Loaders) error {
 	if err != nil {
 		return err
 	}
+	f.left = info
 	if found.sound && found.format == f.format {
-		f.sound = info
-		f.sum = found.sum
+		f.seal = seal{found.transaction, found.sum}
+		_ = catchDamage(func() error { return f.openBolt(f.path) }) // on a read-only disk, the first write says why not
 	}
 	return nil
 }

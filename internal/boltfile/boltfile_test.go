@@ -135,7 +135,7 @@ func TestASoundFileIsWrittenInPlace(t *testing.T) {
 }
 
 // damages returns every flip of a bit near the start of a page, where its structure is; flips
-// anywhere else; each page zeroed; and the file cut short at, and within, each page.
+// anywhere else; each page zeroed, and runs of pages overwritten; and the file cut short at, and within, each page.
 func damages(random *rand.Rand, content []byte) map[string]func([]byte) []byte {
 	all := map[string]func([]byte) []byte{}
 	flip := func(bit int) {
@@ -155,6 +155,12 @@ func damages(random *rand.Rand, content []byte) map[string]func([]byte) []byte {
 		all[fmt.Sprint("zeros at ", start)] = func(b []byte) []byte {
 			clear(b[start : start+size])
 			return b
+		}
+		for _, fill := range []byte{0, 0xa5} {
+			all[fmt.Sprint("three pages of ", fill, " at ", start)] = func(b []byte) []byte {
+				copy(b[start:], bytes.Repeat([]byte{fill}, 3*size))
+				return b
+			}
 		}
 		for _, end := range []int{start, start + 1 + random.IntN(size-1)} {
 			all[fmt.Sprint("cut at ", end)] = func(b []byte) []byte { return b[:end] }
@@ -249,6 +255,50 @@ func TestTheLastWriteSurvivesTheLossOfEitherMetaPage(t *testing.T) {
 				t.Fatalf("without meta page %d: %d of %d records, %+v, %v", meta, len(records), len(m.records), found, err)
 			}
 		}
+	}
+}
+
+func TestTheLossOfAMetaPageAndItsRootShows(t *testing.T) {
+	random := rand.New(rand.NewPCG(9, 9))
+	m := newModel(t)
+	for range 20 {
+		m.write(someChanges(random, 2, 3)...)
+		for pages := 2; pages < 6; pages++ {
+			image := m.content()
+			clear(image[os.Getpagesize():][:pages*os.Getpagesize()])
+			if records, _, err := readImage(image); err == nil && !maps.Equal(records, m.records) {
+				t.Fatalf("without %d pages, the file reads as whole, but differs", pages)
+			}
+		}
+	}
+}
+
+// The flips leave the file's time as it was.
+func TestAFileThatRotsWhileItIsOpenCrashesNothing(t *testing.T) {
+	random := rand.New(rand.NewPCG(10, 10))
+	size := os.Getpagesize()
+	for name, rot := range map[string]func(image []byte, newest *meta, branch pageID){
+		"the newer meta page": func(image []byte, newest *meta, _ pageID) { image[int(newest.Transaction%2)*size+40] ^= 1 },
+		"the freelist":        func(image []byte, newest *meta, _ pageID) { image[int(newest.Freelist)*size+pageHeaderLen] ^= 4 },
+		"a branch, into a circle": func(image []byte, _ *meta, branch pageID) {
+			native.PutUint64(image[int(branch)*size+pageHeaderLen+8:], uint64(branch))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := lived(t, random, 120)
+			m.readsBack()
+			image := m.content()
+			tree := newTree(newPages(bytes.NewReader(image), int64(len(image))))
+			check(t, tree.readRoot(tree.newestMeta().Root))
+			rot(image, tree.newestMeta(), pageID(native.Uint64(tree.records)))
+			file, err := os.OpenFile(m.path, os.O_WRONLY, 0)
+			check(t, err)
+			_, err = file.Write(image)
+			check(t, errors.Join(err, file.Close(), os.Chtimes(m.path, m.file.left.ModTime(), m.file.left.ModTime())))
+
+			m.write(Record{[]byte("a first key"), []byte("v")})
+			m.readsBack()
+		})
 	}
 }
 

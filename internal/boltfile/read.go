@@ -2,6 +2,7 @@ package boltfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,9 +18,10 @@ var (
 
 // contents is what reading a file has shown, besides its records.
 type contents struct {
-	format int
-	sum    digest
-	sound  bool // bbolt can write in it as it is
+	format      int
+	sum         digest
+	transaction uint64
+	sound       bool // bbolt can write in it as it is
 }
 
 // readAll passes the records of the newest transaction to their loader. Without an error, none is missing.
@@ -47,6 +49,7 @@ func readAll(file io.ReaderAt, size int64, loaders Loaders) (contents, error) {
 	if sealed && t.seal.Sum != found.sum || !sealed && hasFreelist && t.hasStrayed(free, newest.End) {
 		return contents{}, errRecordsStale
 	}
+	found.transaction = newest.Transaction
 	found.sound = sealed && !t.flawed && hasFreelist && newest.End <= p.end && slices.Equal(free, t.unusedBelow(newest.End))
 	return found, nil
 }
@@ -78,10 +81,24 @@ func readWithoutMeta(p *pages, loaders Loaders) (contents, error) {
 		return contents{}, errLastWrite
 	}
 	found, err := newest.load(loaders)
-	if err == nil && found.sum != newest.seal.Sum {
+	survivor := cmp.Or(p.metas[0], p.metas[1])
+	switch {
+	case err != nil:
+	case found.sum != newest.seal.Sum:
 		err = errRecordsStale
+	case survivor.Transaction == newest.seal.Transaction && newest.mayHideLaterRoot(survivor.End):
+		err = errLastWrite
 	}
 	return found, err
+}
+
+// mayHideLaterRoot reports whether the damage goes on into the free pages, where a later transaction would have put its root.
+func (t *tree) mayHideLaterRoot(end pageID) bool {
+	return slices.ContainsFunc(t.unusedBelow(end), func(id pageID) bool {
+		p, err := t.readRun(id, 1)
+		// Any other may be the middle of a long record, and so have no header.
+		return err != nil || id == firstDataPage && p.id() != id || p.id() == 0 && p.kind() == 0
+	})
 }
 
 // tree is the pages of one transaction, as far as they have been read.

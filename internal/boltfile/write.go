@@ -28,14 +28,15 @@ const (
 // all returns every record that the file is to hold, the changes included. It is called only if
 // the file has to be replaced: it is missing, flawed or of another format, or a write has failed.
 func (f *File) Write(changes []Record, all func() ([]Record, error)) error {
+	changes = sorted(changes)
 	var err error
-	if f.isAsLeft() {
-		err = f.update(changes)
+	if f.mayEdit(changes) {
+		err = f.edit(changes)
 	} else {
 		err = f.replace(all)
 	}
 	if err == nil {
-		f.sound, err = os.Stat(f.path)
+		f.left, err = os.Stat(f.path)
 	}
 	if err != nil {
 		f.Abandon()
@@ -44,13 +45,11 @@ func (f *File) Write(changes []Record, all func() ([]Record, error)) error {
 	return nil
 }
 
-// isAsLeft is false if another program has deleted, replaced or edited the file.
-func (f *File) isAsLeft() bool {
-	if f.sound == nil {
-		return false
-	}
-	now, err := os.Stat(f.path)
-	return err == nil && os.SameFile(now, f.sound) && now.Size() == f.sound.Size() && now.ModTime().Equal(f.sound.ModTime())
+// sorted keeps the order of the changes to one key. bbolt splits a page only at the commit, so any other order would take quadratic time.
+func sorted(changes []Record) []Record {
+	changes = slices.Clone(changes)
+	slices.SortStableFunc(changes, func(a, b Record) int { return bytes.Compare(a.Key, b.Key) })
+	return changes
 }
 
 // Abandon has the next write replace the file.
@@ -59,21 +58,13 @@ func (f *File) Abandon() {
 		go f.db.Close() // after a panic, bbolt may hold its lock for good
 	}
 	f.db = nil
-	f.sound = nil
 }
 
-func (f *File) update(changes []Record) error {
+func (f *File) edit(changes []Record) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	return catchDamage(func() error {
-		if f.db == nil {
-			if err := f.openBolt(f.path); err != nil {
-				return err
-			}
-		}
-		return f.commit(changes)
-	})
+	return catchDamage(func() error { return f.commit(changes) })
 }
 
 func (f *File) openBolt(path string) (err error) {
@@ -101,10 +92,6 @@ func catchDamage(f func() error) (err error) {
 
 // commit is one transaction.
 func (f *File) commit(changes []Record) error {
-	// bbolt splits a page only at the commit, so keys in any other order would take quadratic time.
-	changes = slices.Clone(changes)
-	slices.SortStableFunc(changes, func(a, b Record) int { return bytes.Compare(a.Key, b.Key) })
-
 	return f.db.Update(func(tx *bolt.Tx) error {
 		meta, metaErr := tx.CreateBucketIfNotExists([]byte(metaBucket))
 		records, recordsErr := tx.CreateBucketIfNotExists([]byte(recordBucket))
@@ -116,19 +103,20 @@ func (f *File) commit(changes []Record) error {
 				return err
 			}
 		}
+		f.seal.Transaction = uint64(tx.ID())
 		return errors.Join(
 			meta.Put([]byte(formatKey), []byte(strconv.Itoa(f.format))),
-			meta.Put([]byte(sealKey), seal{uint64(tx.ID()), f.sum}.encode()))
+			meta.Put([]byte(sealKey), f.seal.encode()))
 	})
 }
 
 func (f *File) put(records *bolt.Bucket, r Record) error {
-	f.sum -= checksumIn(records.Get(r.Key))
+	f.seal.Sum -= checksumIn(records.Get(r.Key))
 	if r.Value == nil {
 		return records.Delete(r.Key)
 	}
 	stored := withChecksum(r)
-	f.sum += checksumIn(stored)
+	f.seal.Sum += checksumIn(stored)
 	return records.Put(r.Key, stored)
 }
 
@@ -145,8 +133,8 @@ func (f *File) replace(all func() ([]Record, error)) error {
 	if err != nil {
 		return err
 	}
-	f.sum = 0
-	if err := catchDamage(func() error { return f.commit(records) }); err != nil {
+	f.seal = seal{}
+	if err := catchDamage(func() error { return f.commit(sorted(records)) }); err != nil {
 		return err
 	}
 

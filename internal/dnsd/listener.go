@@ -41,10 +41,11 @@ func (e endpoint) bind(_, _ string, raw syscall.RawConn) error {
 // listener is the UDP and TCP sockets of one endpoint.
 type listener struct {
 	endpoint
-	server *Server
-	zone   atomic.Pointer[zone]
-	udp    *net.UDPConn
-	tcp    net.Listener
+	server     *Server
+	zone       atomic.Pointer[zone]
+	udp        *net.UDPConn
+	tcp        *net.TCPListener
+	unresolved ration
 
 	// ctx ends with the listener, and with it connections and forwarded queries.
 	// If a socket failed, its cause says how.
@@ -55,7 +56,7 @@ type listener struct {
 }
 
 func (s *Server) listen(at endpoint, z *zone) (*listener, error) {
-	tcp, err := (&net.ListenConfig{Control: at.bind}).Listen(context.Background(), "tcp", at.addr.String())
+	tcp, err := (&net.ListenConfig{Control: at.bindTCP}).Listen(context.Background(), "tcp", at.addr.String())
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +64,7 @@ func (s *Server) listen(at endpoint, z *zone) (*listener, error) {
 	if err != nil {
 		return nil, errors.Join(err, tcp.Close())
 	}
-	l := &listener{endpoint: at, server: s, udp: udp.(*net.UDPConn), tcp: tcp}
+	l := &listener{endpoint: at, server: s, udp: udp.(*net.UDPConn), tcp: tcp.(*net.TCPListener)}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.zone.Store(z)
 	return l, nil

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -79,4 +80,24 @@ func (q *quota) release(host client) {
 	if q.byHost[host] == 0 {
 		delete(q.byHost, host)
 	}
+}
+
+const rationPerSecond = 4
+
+// ration gives each host a few of something every second. Its zero value is ready.
+type ration struct {
+	mu     sync.Mutex
+	since  time.Time
+	byHost map[client]int
+}
+
+func (r *ration) take(host client) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.since) >= time.Second {
+		r.since = time.Now()
+		r.byHost = map[client]int{}
+	}
+	r.byHost[host]++
+	return r.byHost[host] <= rationPerSecond
 }

@@ -38,7 +38,7 @@ type Zone struct {
 	Hosts     Directory
 
 	IsOneHost    func(spec.MAC) bool // whether all that a MAC sends counts against one host
-	BehindRouter bool                // its hosts have no neighbour entries of their own
+	BehindRouter bool                // or on a tunnel: its hosts have no MACs and no neighbour entries of their own
 }
 
 // Server serves any number of zones. Its methods may be called concurrently.

@@ -7,7 +7,11 @@ import (
 	"io"
 	"net"
 	"sync"
+	"syscall"
 	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -21,10 +25,36 @@ const (
 
 var errQueryTooLarge = errors.New("the query is too large")
 
+// bindTCP also has the kernel keep each connection's SYN, with its Ethernet header.
+func (e endpoint) bindTCP(network, address string, raw syscall.RawConn) error {
+	const withMACHeader = 2
+	var sockErr error
+	err := raw.Control(func(fd uintptr) {
+		sockErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_SAVE_SYN, withMACHeader)
+	})
+	return errors.Join(err, sockErr, e.bind(network, address, raw))
+}
+
+// senderOfSYN returns the MAC that opened a connection, or zero if that came by a SYN cookie.
+// The neighbour cache would not do: it holds whatever MAC the host has put into its ARP packets.
+func senderOfSYN(conn *net.TCPConn) (sender spec.MAC) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return sender
+	}
+	var frame [256]byte
+	length := uint32(len(frame))
+	_ = raw.Control(func(fd uintptr) { // a failure leaves the frame blank
+		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.IPPROTO_TCP, unix.TCP_SAVED_SYN,
+			uintptr(unsafe.Pointer(&frame)), uintptr(unsafe.Pointer(&length)), 0)
+	})
+	return spec.MAC(frame[len(sender):])
+}
+
 // serveTCP hangs up on strangers, and on hosts that are over their quota.
 func (l *listener) serveTCP() error {
 	for {
-		conn, err := l.tcp.Accept()
+		conn, err := l.tcp.AcceptTCP()
 		if err != nil {
 			return err
 		}
@@ -36,8 +66,8 @@ func (l *listener) serveTCP() error {
 		}
 		z := l.zone.Load()
 		from := client{addr: peer.Addr()}
-		if mac := l.server.neighbours.Get(l.link, peer.Addr()).MAC; mac.IsHost() && z.IsOneHost(mac) {
-			from = clientAt(mac)
+		if mac := senderOfSYN(conn); !z.BehindRouter && z.IsOneHost(mac) {
+			from = clientAt(mac) // all whose MAC is unknown count as one
 		}
 		if !z.contains(peer.Addr()) || !z.conns.take(from) {
 			hangUp()

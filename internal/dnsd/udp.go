@@ -16,8 +16,9 @@ const (
 	receiveBuffer = 2 << 20
 	sendBuffer    = 1 << 20
 
-	// maxBacklog is the part of the send buffer that may wait for ARP. It is well within the kernel's default size.
-	maxBacklog = 64 << 10
+	// The parts of the send buffer that may wait for ARP: for anyone, and with each host's ration.
+	// Both lie within the size that the kernel gives a socket that may not force another.
+	sharedBacklog, maxBacklog = 64 << 10, 192 << 10
 )
 
 // bindUDP also asks for each packet's mark, in which the agent's table passes on its sender's MAC.
@@ -58,9 +59,10 @@ func (l *listener) serveUDP() error {
 			release()
 			continue
 		}
-		l.answer(packet[:n], clientMarked(markIn(control[:controlLen]), peer.Addr()), spec.UDP, func(reply []byte) {
+		from := clientMarked(markIn(control[:controlLen]), peer.Addr())
+		l.answer(packet[:n], from, spec.UDP, func(reply []byte) {
 			defer release()
-			if reply != nil && l.maySendTo(peer.Addr(), raw) {
+			if reply != nil && l.maySendTo(peer.Addr(), from, raw) {
 				_, _ = l.udp.WriteToUDPAddrPort(reply, peer) // the client asks again
 			}
 		})
@@ -77,9 +79,11 @@ func markIn(control []byte) uint32 {
 
 // maySendTo keeps the socket open for everybody. A reply to an address that answers
 // no ARP stays in the send buffer for 3 s, and once that is full no reply can leave.
-func (l *listener) maySendTo(host netip.Addr, socket syscall.RawConn) bool {
+func (l *listener) maySendTo(host netip.Addr, asker client, socket syscall.RawConn) bool {
 	backlog := 0
 	_ = socket.Control(func(fd uintptr) { backlog, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) // if it has closed, so will the write fail
-	// An honest host is resolved by its own question for the gateway.
-	return backlog < maxBacklog || l.zone.Load().BehindRouter || l.server.neighbours.Get(l.link, host).Resolved()
+	if backlog < sharedBacklog || l.zone.Load().BehindRouter || l.server.neighbours.Get(l.link, host).Resolved() {
+		return true
+	}
+	return backlog < maxBacklog && l.unresolved.take(asker) // it may be an honest host's first query from this address
 }

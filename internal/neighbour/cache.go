@@ -30,8 +30,8 @@ type Entry struct {
 // Resolved reports whether a packet for the address would leave at once.
 func (e Entry) Resolved() bool { return e.state&^(unix.NUD_INCOMPLETE|unix.NUD_FAILED) != 0 }
 
-// Failed reports whether the kernel has asked for the address in vain.
-func (e Entry) Failed() bool { return e.state == unix.NUD_FAILED }
+// Unresolved reports whether the kernel has asked for the address, and has had no answer.
+func (e Entry) Unresolved() bool { return e.state&(unix.NUD_INCOMPLETE|unix.NUD_FAILED) != 0 }
 
 // Get returns the entry of an address on a link.
 func (c *Cache) Get(link int, addr netip.Addr) Entry {

@@ -75,6 +75,7 @@ const (
 	ForeignDHCPServer   Reason = "FOREIGN_DHCP_SERVER"
 	DHCPRelayRefused    Reason = "DHCP_RELAY_REFUSED"
 	AddressClaimed      Reason = "ADDRESS_CLAIMED"
+	HostFlooding        Reason = "HOST_FLOODING"
 	DHCPReplyTooLarge   Reason = "DHCP_REPLY_TOO_LARGE"
 	OwnTableUnsupported Reason = "OWN_TABLE_UNSUPPORTED"
 	NoDNSUpstream       Reason = "NO_DNS_UPSTREAM"

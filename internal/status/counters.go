@@ -22,8 +22,12 @@ func (b *builder) addNetworkCounts(n *spec.Network, status *pb.NetworkStatus) {
 	for _, addr := range n.NAT.Draining {
 		status.Draining = append(status.Draining, &pb.DrainingAddress{Ip: addr.String(), Flows: b.Counters.Draining(n, addr)})
 	}
-	for host, drops := range b.Counters.OverLimit(n) {
-		status.OverLimit = append(status.OverLimit, &pb.HostOverLimit{Ip: host.String(), Drops: drops})
+	for o := range b.Counters.OverLimit(n) {
+		host := &pb.HostOverLimit{Ip: o.Addr.String(), Drops: o.Drops}
+		if !o.MAC.IsZero() {
+			host.Mac = o.MAC.String()
+		}
+		status.OverLimit = append(status.OverLimit, host)
 	}
 }
 

@@ -86,10 +86,10 @@ func (v View) absentHost(addr netip.Addr) []*problem.Problem {
 }
 
 func overLimit(counters *dataplane.Counters, n *spec.Network, sender netip.Addr) []*problem.Problem {
-	for host, drops := range counters.OverLimit(n) {
-		if host == sender {
+	for o := range counters.OverLimit(n) {
+		if o.Addr == sender {
 			return []*problem.Problem{problem.Warning(problem.ConnectionLimit,
-				"%s has lately been over its connection limit, and lost %d packets", host, drops)}
+				"%s has lately been over its connection limit, and lost %d packets", o.Addr, o.Drops)}
 		}
 	}
 	return nil

@@ -23,7 +23,6 @@ type Snapshot struct {
 	store.State
 	AgentVersion string
 	Activity     Activity
-	SpecLost     bool // there is no spec, though there has been one
 
 	// These are set if there is a gateway.
 	Kernel       *dataplane.Result
@@ -180,7 +179,7 @@ func (v View) begin(reading Reading) *builder {
 	case v.Gateway == nil:
 		out.Reason = string(problem.NotConfigured)
 		out.Message = "no spec has been applied"
-		if v.SpecLost {
+		if v.Lost {
 			out.Warnings = []*pb.Warning{{Reason: string(problem.SpecLost), Message: "spec.db has gone missing, and with it the spec and its pins"}}
 		}
 	default:

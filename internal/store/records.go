@@ -31,6 +31,7 @@ var errMissingRecord = errors.New("a record is missing")
 type head struct {
 	StoreID    string `json:"store_id"`
 	Generation uint64 `json:"generation"`
+	Lost       bool   `json:"lost,omitempty"`
 	// The number of each other kind of record, so that a lost one shows.
 	Resources int `json:"resources"`
 	Pins      int `json:"pins"`
@@ -46,7 +47,7 @@ func pinKey(pin spec.Pin) []byte {
 
 // encode returns the records that a delta, which may be nil, writes and deletes.
 func encode(next State, delta *spec.Delta) ([]boltfile.Record, error) {
-	h := head{StoreID: next.StoreID, Generation: next.Generation}
+	h := head{StoreID: next.StoreID, Generation: next.Generation, Lost: next.Lost}
 	var resources, pins []boltfile.Record
 	if delta != nil {
 		h.Resources = next.Gateway.Len()
@@ -163,7 +164,7 @@ func (r *records) state() (State, error) {
 	if r.head == nil || len(r.resources) != r.head.Resources || len(r.pins) != r.head.Pins {
 		return State{}, errMissingRecord
 	}
-	state := State{StoreID: r.head.StoreID, Generation: r.head.Generation}
+	state := State{StoreID: r.head.StoreID, Generation: r.head.Generation, Lost: r.head.Lost}
 	if state.Generation == 0 {
 		return state, nil
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -25,14 +26,14 @@ type State struct {
 	Generation uint64
 	Gateway    *spec.Gateway // nil before the first write, and if the file is unreadable
 	Unreadable error
+	Lost       bool // there is no gateway because the file has gone
 	Outdated   bool // the file is of an earlier format
 }
 
 // Store is an open spec.db. One goroutine may use it at a time.
 type Store struct {
-	file *boltfile.File
-	// inDoubt is set after a failed save, which may have reached the disk all the same.
-	inDoubt bool
+	file    *boltfile.File
+	failure error // of the last save, which may have reached the disk all the same
 }
 
 // Open reads the store, and makes one if there is none. It leaves a file of an
@@ -43,7 +44,8 @@ func Open(stateDir string) (*Store, State) {
 	file, err := boltfile.Open(filepath.Join(stateDir, fileName), format, boltfile.Loaders{format: current.load, 1: first.load})
 	s := &Store{file: file}
 	if errors.Is(err, fs.ErrNotExist) {
-		state := State{StoreID: newID()}
+		others, _ := fs.Glob(os.DirFS(stateDir), "*.db") // which are only ever made after this one
+		state := State{StoreID: newID(), Lost: len(others) > 0}
 		_ = s.Save(state, nil) // Mend repeats it, and reports why it fails
 		return s, state
 	}
@@ -74,25 +76,25 @@ func (s *Store) Save(next State, delta *spec.Delta) error {
 	if err == nil {
 		err = s.file.Write(changed, func() ([]boltfile.Record, error) { return encodeAll(next) })
 	}
-	s.inDoubt = err != nil
+	s.failure = nil
 	if err != nil {
-		return fmt.Errorf("store the spec: %w", err)
+		s.failure = fmt.Errorf("store the spec: %w", err)
 	}
-	return nil
+	return s.failure
 }
 
 // InDoubt reports whether the disk may hold another state than the last one that was saved.
-func (s *Store) InDoubt() bool { return s.inDoubt }
+func (s *Store) InDoubt() bool { return s.failure != nil || s.file.Changed() }
 
 // Mend saves the current state again if the disk may hold another. It returns why no save can succeed.
 func (s *Store) Mend(current State) error {
 	if err := s.file.Writable(); err != nil {
 		return fmt.Errorf("store the spec: %w", err)
 	}
-	if !s.inDoubt || current.Unreadable != nil {
-		return nil
+	if !s.InDoubt() || current.Unreadable != nil {
+		return s.failure // without a state, only the next write can tell
 	}
-	return s.Save(current, nil) // which replaces the file, as any save does after a failure
+	return s.Save(current, nil) // which then replaces the file
 }
 
 // Close closes the file.

@@ -51,11 +51,15 @@ func (d decision) lets(f *conntrack.Flow) bool {
 	return d.action == restore || d.action == leave && !isCut(f)
 }
 
-// decideByAnyRoute is decide for a machine that routes by packet marks, which a conntrack entry does not
-// have. The table let the flow begin, so it keeps the benefit of the doubt if some mark's routes let it go on.
+// decideByAnyRoute is decide for a machine that routes by packet marks, which a conntrack entry does not have.
+// A host's flow with a public source has left by the uplink, so it may go on if the policy allows that by some mark's routes.
 func (j *judge) decideByAnyRoute(f *conntrack.Flow, marked []ruleset.Routes) decision {
 	unmarked := j.decide(f)
-	if unmarked.lets(f) {
+	if len(marked) == 0 {
+		return unmarked
+	}
+	leftByUplink := f.SNAT().IsValid() && j.policy.IsPublic(f.SNAT()) && j.policy.Inside(f.Original.Source.Addr())
+	if unmarked.lets(f) || !leftByUplink {
 		return unmarked
 	}
 	for _, routes := range marked {

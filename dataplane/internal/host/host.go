@@ -116,5 +116,8 @@ func (h *Host) LedgerWarnings() []*problem.Problem { return h.ledger.warnings() 
 // HadLedger reports whether an agent has ever made a pass with this state directory, as of the start.
 func (h *Host) HadLedger() bool { return h.ledger.existed }
 
+// LedgerHadVersion reports whether that agent recorded the version of its ruleset, as the first release did not.
+func (h *Host) LedgerHadVersion() bool { return h.ledger.hadVersion }
+
 // LedgerIsMissing has the warnings say that there should have been one.
 func (h *Host) LedgerIsMissing() { h.ledger.damage = errors.New(ledgerFile + " is missing") }

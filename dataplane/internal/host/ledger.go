@@ -46,6 +46,7 @@ type ledger struct {
 	writing     chan error // set while a write is under way
 	whileSaving func()
 	existed     bool  // its file did, at the start
+	hadVersion  bool  // and named a ruleset
 	damage      error // found at the start
 	saveErr     error
 }
@@ -68,6 +69,7 @@ func openLedger(stateDir string, whileSaving func()) (*ledger, error) {
 	load := func(r boltfile.Record) error { return json.Unmarshal(r.Value, &l.entries) }
 	l.file, err = boltfile.Open(filepath.Join(stateDir, ledgerFile), ledgerFormat, boltfile.Loaders{ledgerFormat: load})
 	l.existed = !errors.Is(err, fs.ErrNotExist)
+	l.hadVersion = l.Ruleset != 0
 	if l.existed {
 		l.damage = err
 	}

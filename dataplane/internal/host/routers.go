@@ -14,10 +14,11 @@ const routersInterval = 2 * time.Second
 // routerWatch finds the routers that the kernel has asked for in vain. It sends nothing
 // while they answer: the traffic that they carry keeps their neighbour entries fresh.
 type routerWatch struct {
-	cache   neighbour.Cache
-	routers []plan.Router
-	silent  map[plan.Router]bool
-	readAt  time.Time
+	cache      neighbour.Cache
+	routers    []plan.Router
+	silent     map[plan.Router]bool
+	unresolved map[plan.Router]bool // at the last look
+	readAt     time.Time
 }
 
 // SilentRouters has these routers watched from now on, and returns those that do not answer.
@@ -34,11 +35,14 @@ func (w *routerWatch) changed() bool {
 	}
 	w.readAt = time.Now()
 
-	before := w.silent
+	before, wasUnresolved := w.silent, w.unresolved
 	w.silent = map[plan.Router]bool{}
+	w.unresolved = map[plan.Router]bool{}
 	for _, r := range w.routers {
+		// While packets keep coming, the kernel starts asking again as soon as it has given up.
 		entry := w.cache.Get(int(r.Link), r.Addr)
-		if entry.Failed() || before[r] && !entry.Resolved() {
+		w.unresolved[r] = entry.Unresolved()
+		if entry.Unresolved() && wasUnresolved[r] || before[r] && !entry.Resolved() {
 			w.silent[r] = true
 			w.cache.Resolve(int(r.Link), r.Addr) // so that its return shows even if the hosts have given up
 		}

@@ -99,8 +99,10 @@ func (l *Links) fitUplink(uplink *spec.Uplink, m *Machine) {
 	}
 	l.choosePrimary(m)
 	l.frame.Uplink = u.Link.Index
-	if u.Link.Bridge {
-		l.frame.BridgeMAC = u.Link.MAC
+	for _, link := range m.Links {
+		if u.Link.Bridge && (link.Index == u.Link.Index || link.Master == u.Link.Index) {
+			l.frame.BridgeMACs = append(l.frame.BridgeMACs, link.MAC)
+		}
 	}
 	if len(ipv6) > 0 {
 		l.frame.Primary6 = slices.MinFunc(ipv6, compareAsPrimary6).Prefix.Addr()
@@ -167,7 +169,7 @@ func (l *Links) fitNetwork(n *spec.Network, m *Machine, runsIPv6 func(ruleset.Li
 	fitted.Problem = cmp.Or(linkProblem, ipv6Problem, poolProblem)
 
 	draining := slices.DeleteFunc(slices.Clone(n.NAT.Draining), func(addr netip.Addr) bool { return !l.onUplink[addr] })
-	l.frame.Networks = append(l.frame.Networks, ruleset.Network{Network: n, Link: link.Index, Pool: fitted.Pool, Draining: draining})
+	l.frame.Networks = append(l.frame.Networks, ruleset.Network{Network: n, Link: link.Index, HasMACs: !link.MAC.IsZero(), Pool: fitted.Pool, Draining: draining})
 	return fitted
 }
 

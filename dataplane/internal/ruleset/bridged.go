@@ -34,10 +34,14 @@ func routeOf(lookup expr.Fib) field {
 
 // bridged returns transit's rule for those frames, if there can be any.
 func (c *compiler) bridged() []Rule {
-	if c.BridgeMAC.IsZero() {
+	if c.BridgeMACs == nil {
 		return nil
 	}
-	rules := []Rule{rule(ctState.lacks(expr.CtStateBitNEW), accept)}
+	var rules []Rule
+	for _, own := range c.BridgeMACs {
+		rules = append(rules, rule(fromEthernet, destinationMAC.is(own[:]...), back)) // so it is being routed
+	}
+	rules = append(rules, rule(ctState.lacks(expr.CtStateBitNEW), accept))
 	for _, prefix := range neverRouted {
 		rules = append(rules, rule(to(prefix), accept))
 	}
@@ -50,13 +54,11 @@ func (c *compiler) bridged() []Rule {
 		rules = append(rules, rule(route.compare(expr.CmpOpNeq, native(0)), route.compare(expr.CmpOpNeq, c.Uplink.bytes()), back))
 	}
 	c.chain("bridged", Hook{}, append(rules, accept)...)
-
-	forAnother := rule(fromEthernet, destinationMAC.compare(expr.CmpOpNeq, c.BridgeMAC[:]))
-	return []Rule{rule(c.isUplink(iif), c.isUplink(oif), forAnother, jump("bridged"))}
+	return []Rule{rule(c.isUplink(iif), c.isUplink(oif), jump("bridged"))}
 }
 
 // MayBeBridged reports whether a live flow that is not translated may be one of those. Its entry does not tell.
 func (p *Policy) MayBeBridged(first Packet, v *Verdict) bool {
 	isOutside := !p.Inside(first.Source.Addr()) && !p.Inside(first.Destination.Addr())
-	return !p.BridgeMAC.IsZero() && first.In == p.Uplink && v.Out == p.Uplink && isOutside
+	return p.BridgeMACs != nil && first.In == p.Uplink && v.Out == p.Uplink && isOutside
 }

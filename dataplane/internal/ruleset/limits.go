@@ -2,6 +2,8 @@ package ruleset
 
 import (
 	"fmt"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -18,55 +20,39 @@ import (
 //	outbound   that many IPv4 flows to the uplink
 //	other      that many again: hairpin, internal, IPv6, and to the gateway itself
 //	service    maxServiceFlows to the agent's DHCP, and to its DNS over TCP
-//	queries    maxQueryRate of DNS over UDP
-//	discovery  maxDiscoveryRate of solicitations, each of which can add an entry to the neighbour table
+//	unread     maxUnreadQueries flows to its DNS over UDP
+//	queries    maxQueryRate of those packets
+//	addresses  maxAddressRate of new IPv6 sources, each of which can add an entry to the neighbour table
 //
-// The last three lie far above any honest use. The agent deletes the entries of DHCP and DNS once it has
-// answered, so those two are for packets that it never sees: half-open connections, and what overflows a socket.
+// The last four lie far above any honest use. The agent deletes the entries of DHCP and DNS once it has answered,
+// so their counts are for packets that it never sees: half-open connections, bad checksums, and what overflows a socket.
 const (
-	maxServiceFlows                     = 1024
-	maxQueryRate, maxQueryBurst         = 10_000, 2_000
-	maxDiscoveryRate, maxDiscoveryBurst = 20, 100
+	maxServiceFlows                 = 1024 // too few to fill a listener's backlog
+	maxUnreadQueries                = 4096
+	maxQueryRate, maxQueryBurst     = 10_000, 2_000
+	maxAddressRate, maxAddressBurst = 10, 100
+	addressMemory                   = 30 * time.Second
 
 	// maxHosts sizes the sets that count by host.
 	maxHosts = 65536
 )
 
-// OverLimitSets count, by address, the packets that a limit has dropped.
-var OverLimitSets = []string{overLimitSet(ipv4), overLimitSet(ipv6)}
+// OverLimitSets count the packets that a limit has dropped. A key is an address, which a MAC may follow.
+var OverLimitSets = []string{"over_limit4", "over_limit6", "over_limit_mac4", "over_limit_mac6"}
 
-func overLimitSet(f *family) string { return fmt.Sprint("over_limit", f.version) }
+// OverLimitKey reads such a key.
+func OverLimitKey(key Key) (addr netip.Addr, mac spec.MAC) {
+	const paddedMACLen = 8
+	b := []byte(key)
+	if addr, ok := netip.AddrFromSlice(b); ok {
+		return addr, spec.MAC{}
+	}
+	addr, _ = netip.AddrFromSlice(b[:len(b)-paddedMACLen])
+	return addr, spec.MAC(b[len(b)-paddedMACLen:])
+}
 
 // The ports that DHCPv4 and DHCPv6 servers listen on.
 var dhcpPorts = map[spec.Family]uint16{spec.IPv4: 67, spec.IPv6: 547}
-
-var sourceMAC = header(nftables.TypeEtherAddr, expr.PayloadBaseLLHeader, 6)
-
-// isOneHost matches the frames that count by their source MAC. A host can forge any address, but the switch checks that.
-func (n Network) isOneHost() (_ Rule, ever bool) {
-	r := fromEthernet
-	for _, relay := range n.DHCP.Relays.MACs {
-		r = rule(r, sourceMAC.compare(expr.CmpOpNeq, relay[:]))
-	}
-	return r, n.DHCP.Enabled
-}
-
-// A meter is one of a host's allowances.
-type meter struct {
-	kind  string
-	size  uint32   // an element keeps the size that it was made with, so each has its own sets
-	over  expr.Any // matches a packet that is over it
-	byMAC bool     // where the network's hosts can be told apart by that
-}
-
-func flowMeter(kind string, limit uint32) meter {
-	return meter{kind: kind, size: limit, over: &expr.Connlimit{Count: limit, Flags: expr.NFT_CONNLIMIT_F_INV}, byMAC: true}
-}
-
-func rateMeter(kind string, perSecond, burst uint32) meter {
-	over := &expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: burst, Over: true}
-	return meter{kind: kind, size: perSecond, over: over, byMAC: true}
-}
 
 // limits renders the chains that accepted flows go to: "limits" if they cross the gateway, and "local_limits" if they end there.
 func (c *compiler) limits() {
@@ -83,25 +69,38 @@ func (c *compiler) limits() {
 		outbound.byMAC = n.DHCP.Relays.Restricted
 		other := c.meter(n, flowMeter("other", limit))
 		service := c.meter(n, flowMeter("service", maxServiceFlows))
+		unread := c.meter(n, flowMeter("unread", maxUnreadQueries))
 
 		in := iif.is(n.Link.bytes()...)
+		transit = append(transit, c.newAddresses(n)...)
 		transit = append(transit, rule(in, ipv4.only(), c.isUplink(oif), c.meter(n, outbound)), rule(in, other))
 		for _, family := range n.Families() {
 			f := families[family]
 			local = append(local,
-				rule(in, n.toDNS(f), protocol(spec.UDP), dport.is(0, DNSPort), accept),
+				rule(in, n.toDNS(f), protocol(spec.UDP), dport.is(0, DNSPort), unread),
 				rule(in, n.toDNS(f), protocol(spec.TCP), dport.is(0, DNSPort), service),
 				rule(in, f.only(), protocol(spec.UDP), dport.is(portBytes(dhcpPorts[family])...), service))
-			overLimit = append(overLimit, rule(from(n.Addressing(family).Prefix), fields{f.saddr}.tally(overLimitSet(f))))
+			overLimit = append(overLimit, c.nameOverLimit(n, f))
 		}
 		local = append(local, rule(in, other))
-	}
-	for _, f := range c.families {
-		c.set(nftables.Set{Name: overLimitSet(f), KeyType: f.saddr.kind, Size: maxHosts, Dynamic: true, HasTimeout: true, Timeout: time.Hour})
 	}
 	c.chain("over_limit", Hook{}, append(overLimit, drop(problem.ConnectionLimit))...)
 	c.chain("limits", Hook{}, append(transit, accept)...)
 	c.chain("local_limits", Hook{}, append(local, accept)...)
+}
+
+// nameOverLimit returns the rule that notes who is over a limit. Where that is a MAC, the address may be a neighbour's.
+func (c *compiler) nameOverLimit(n Network, f *family) Rule {
+	name := fmt.Sprint("over_limit", f.version)
+	match := from(n.Addressing(f.version).Prefix)
+	sender := fields{f.saddr}
+	if n.DHCP.Relays.Restricted && n.HasMACs {
+		name = fmt.Sprint("over_limit_mac", f.version)
+		match = rule(fromEthernet, match)
+		sender = append(sender, sourceMAC)
+	}
+	c.set(nftables.Set{Name: name, KeyType: sender.kind(), Size: maxHosts, Dynamic: true, HasTimeout: true, Timeout: time.Hour})
+	return rule(match, sender.tally(name))
 }
 
 func (n Network) toDNS(f *family) Rule {
@@ -121,7 +120,7 @@ func (c *compiler) queries() {
 			own = append(own, rule(isOneHost, endOfMAC.load(1), setMark))
 		}
 		if n.NAT.MaxConnections > 0 {
-			own = append(own, c.meter(n, rateMeter("queries", maxQueryRate, maxQueryBurst)))
+			own = append(own, c.meterThen(back, n, rateMeter("queries", maxQueryRate, maxQueryBurst)))
 		}
 		chain := fmt.Sprint("queries_from_", n.Name.Key())
 		c.chain(chain, Hook{}, own...)
@@ -132,40 +131,44 @@ func (c *compiler) queries() {
 	c.chain("queries", Hook{}, rules...)
 }
 
-// solicitations returns the rules that limit neighbour discovery, which conntrack does not track.
-func (c *compiler) solicitations() (rules []Rule) {
-	const routerSolicitation, neighbourSolicitation = 133, 135
+// discovery returns the first rules for what a network sends to the gateway itself over IPv6, tracked or not.
+func (c *compiler) discovery() (rules []Rule) {
+	const routerSolicitation, redirect = 133, 137
+	nextHeader := header(nftables.TypeInetProto, expr.PayloadBaseNetworkHeader, 6)
 	for _, n := range c.present() {
-		if n.NAT.MaxConnections > 0 && n.IPv6 != nil {
-			solicits := rule(ipv6.only(), protocol(spec.ICMPv6), icmpType.between([]byte{routerSolicitation}, []byte{neighbourSolicitation}))
-			rules = append(rules, rule(iif.is(n.Link.bytes()...), solicits, c.meter(n, rateMeter("discovery", maxDiscoveryRate, maxDiscoveryBurst))))
+		if n.NAT.MaxConnections == 0 || n.IPv6 == nil {
+			continue
 		}
+		// Behind an extension header, the kernel would heed a claim that the agent does not overhear.
+		hidden := rule(ipv6.only(), protocol(spec.ICMPv6), icmpType.between([]byte{routerSolicitation}, []byte{redirect}),
+			nextHeader.compare(expr.CmpOpNeq, []byte{byte(spec.ICMPv6)}))
+		rules = append(rules, rule(iif.is(n.Link.bytes()...), hidden, drop(problem.Invalid)))
+		rules = append(rules, c.newAddresses(n)...)
 	}
 	return rules
 }
 
-// meter renders a chain that accepts a network's packet unless its host is over the allowance, and returns the way to it.
-func (c *compiler) meter(n Network, m meter) Rule {
-	count := func(keyName string, key fields) Rule {
-		set := nftables.Set{Name: fmt.Sprintf("%s%s_%d", m.kind, keyName, m.size), KeyType: key.kind(), Size: 2 * maxHosts, Dynamic: true}
-		operation := uint32(unix.NFT_DYNSET_OP_ADD)
-		if _, isRate := m.over.(*expr.Limit); isRate { // a count goes with its last flow, but a rate has to time out
-			set.HasTimeout = true
-			set.Timeout = time.Minute
-			operation = unix.NFT_DYNSET_OP_UPDATE
-		}
-		c.set(set)
-		return rule(key.note(set.Name, operation, m.over), goTo("over_limit"))
+// newAddresses returns the rule, if any, that limits how fast a network's hosts take up IPv6 addresses.
+func (c *compiler) newAddresses(n Network) []Rule {
+	isOneHost, ever := n.isOneHost()
+	if !ever || n.IPv6 == nil {
+		return nil
 	}
+	return []Rule{rule(iif.is(n.Link.bytes()...), ipv6.only(), isOneHost, jump(addressesChain))}
+}
 
-	var rules []Rule
-	if isOneHost, ever := n.isOneHost(); ever && m.byMAC {
-		rules = append(rules, rule(isOneHost, count("_mac", fields{iif, sourceMAC})), rule(isOneHost, accept))
+const addressesChain = "new_addresses"
+
+// addresses renders that chain. Unlike a meter's, it returns.
+func (c *compiler) addresses() {
+	if !slices.ContainsFunc(c.present(), func(n Network) bool { return n.NAT.MaxConnections > 0 && c.newAddresses(n) != nil }) {
+		return
 	}
-	for _, f := range c.families {
-		rules = append(rules, rule(f.only(), count(fmt.Sprint(f.version), fields{f.saddr})))
-	}
-	chain := fmt.Sprintf("count_%s_from_%s", m.kind, n.Name.Key())
-	c.chain(chain, Hook{}, append(rules, accept)...)
-	return goTo(chain)
+	const known = "addresses6"
+	pair := fields{ipv6.saddr, sourceMAC}
+	c.set(nftables.Set{Name: known, KeyType: pair.kind(), Size: 2 * maxHosts, Dynamic: true, HasTimeout: true, Timeout: addressMemory})
+	c.chain(addressesChain, Hook{},
+		rule(fromEthernet, ipv6.only(), pair.in(known), back),
+		rule(fromEthernet, c.count(rateMeter("addresses", maxAddressRate, maxAddressBurst), "_mac", fields{iif, sourceMAC})),
+		rule(fromEthernet, ipv6.only(), pair.load(), Rule{&expr.Dynset{SrcRegKey: 1, SetName: known, Operation: unix.NFT_DYNSET_OP_ADD}}))
 }

@@ -37,7 +37,7 @@ var hasSocket = Rule{
 //
 // The chain runs late, so that another table's drop or IPVS has its say first.
 func (c *compiler) noSocket() {
-	c.chain("no_socket", hookNoSocket, append(c.solicitations(),
+	c.chain("no_socket", hookNoSocket, append(c.discovery(),
 		rule(protocol(spec.UDP), dport.is(0, DNSPort), jump("queries")),
 		rule(ctState.lacks(expr.CtStateBitNEW), accept),
 		rule(iif.notIn(namedLinks), accept),

@@ -94,6 +94,7 @@ func compileFrame(frame *Frame) *Layout {
 	c.egress()
 	c.limits()
 	c.queries()
+	c.addresses()
 	c.outbound()
 	c.lastLook()
 	c.checkpoints()

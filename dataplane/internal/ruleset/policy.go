@@ -33,13 +33,13 @@ type Policy struct {
 
 // Frame is the part of a policy that the table's fixed chains are made of: the links and their addresses.
 type Frame struct {
-	Uplink    Link
-	BridgeMAC spec.MAC   // the uplink's, if that is a bridge
-	IPv6      bool       // the spec uses it
-	Primary6  netip.Addr // what masqueraded prefixes leave from
-	Networks  []Network
-	Closed    []Link // of networks that have failed: nothing passes them
-	Detours   []Detour
+	Uplink     Link
+	BridgeMACs []spec.MAC // if the uplink is a bridge, those that reach the gateway itself: its own and its ports'
+	IPv6       bool       // the spec uses it
+	Primary6   netip.Addr // what masqueraded prefixes leave from
+	Networks   []Network
+	Closed     []Link // of networks that have failed: nothing passes them
+	Detours    []Detour
 
 	hasStaticNATs bool
 }
@@ -47,7 +47,8 @@ type Frame struct {
 // Network is a network and its link, which may be absent.
 type Network struct {
 	*spec.Network
-	Link Link
+	Link    Link
+	HasMACs bool // the link is an Ethernet
 
 	// Those of its public addresses that are on the uplink, sorted. With no Pool, it cannot go out.
 	Pool, Draining []netip.Addr

@@ -137,6 +137,8 @@ func (b *Book) end(now Instant, l *Lease) {
 	b.unlist(l)
 	left := departure(now, l.Host)
 	left.ended = l
+	// A withheld address goes to nobody next, and its flows may be those of a host that was set up on it by hand.
+	left.departed = !b.withheld[l.Addr] || b.owners[l.Addr] != Host{}
 	b.setHold(l.Addr, left)
 	b.reroute(l.Host)
 	if len(b.former) >= maxFormer {

@@ -265,14 +265,14 @@ func (b *Book) Decline(now Instant, host Host, addr netip.Addr) {
 		l := b.LeaseOf(host)
 		b.end(now, l)
 		delete(b.former, host)
-		if withinLimit {
+		if withinLimit && b.holds[addr].departed {
 			// It is a vacancy too, until the dataplane has forgotten the host's flows.
 			quarantine.departed = true
 			quarantine.ended = l
 			b.setHold(addr, quarantine)
 			b.report(Declined, host, addr)
 		}
-	case h.kind == claimed && !h.storing:
+	case h.kind == claimed && !h.storing && h.promised != 0: // or it could name any address, and decline it before the probe is back
 		if withinLimit {
 			b.setHold(addr, quarantine)
 		} else {

@@ -165,6 +165,30 @@ func TestAGuestCannotLeaseAStaticHostsAddressByAnsweringToo(t *testing.T) {
 	want(t, "the verdict", w.ask((*Book).Renew, Ask{Host: guest, Addr: v4(30), InUse: true}).Verdict, Refuse)
 }
 
+func TestAGuestCannotDeclineWhatItWasNeverOffered(t *testing.T) {
+	w := newWorld(spec.IPv4)
+	earlier, guest := w.host(1), w.host(2)
+	w.only(earlier, v4(105))
+	w.book.Renew(w.now, Ask{Host: guest, Addr: v4(105), InUse: true})
+	w.book.Decline(w.now, guest, v4(105))
+	w.settle()
+	want(t, "the verdict on the host that is there", w.ask((*Book).Renew, Ask{Host: earlier, Addr: v4(105), InUse: true}).Verdict, Grant)
+}
+
+func TestAGuestThatLeasesAStaticHostsAddressCannotEndItsFlows(t *testing.T) {
+	for name, leave := range map[string]func(*Book, Instant, Host, netip.Addr){"release": (*Book).Release, "decline": (*Book).Decline} {
+		w := newWorld(spec.IPv4)
+		w.plan.Withheld[v4(105)] = true
+		w.configure()
+		want(t, "the verdict while the host is off", w.ask((*Book).Renew, Ask{Host: w.host(2), Addr: v4(105), InUse: true}).Verdict, Grant)
+		leave(w.book, w.now, w.host(2), v4(105))
+		want(t, "whether flows end at a "+name, w.book.Vacancies()[0].Departed, false)
+		w.settle()
+		w.sync()
+		want(t, "the leases on disk", len(w.disk), 0)
+	}
+}
+
 func TestAskingIsNotUsing(t *testing.T) {
 	w := newWorld(spec.IPv4)
 	w.reserve(w.host(1), v4(20))

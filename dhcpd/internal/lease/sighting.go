@@ -20,7 +20,11 @@ const (
 func (b *Book) Sighted(now Instant, host Host, addr netip.Addr) {
 	s := b.servedScope(host)
 	seen := b.sightings[host]
-	if s == nil || !s.Usable(addr) || b.LeaseOf(host) != nil || slices.Contains(seen, addr) {
+	if s == nil || !s.Usable(addr) || b.LeaseOf(host) != nil {
+		return
+	}
+	if i := slices.Index(seen, addr); i >= 0 {
+		b.sightings[host] = append(slices.Delete(seen, i, i+1), addr)
 		return
 	}
 	reserved := b.reserved[host]
@@ -37,6 +41,16 @@ func (b *Book) Sighted(now Instant, host Host, addr netip.Addr) {
 
 // SightingsOf returns the addresses at which a host without a lease has been seen, the oldest first.
 func (b *Book) SightingsOf(host Host) []netip.Addr { return slices.Clone(b.sightings[host]) }
+
+// SightedOthersAt reports whether a machine other than host has been seen at addr too. It looks at every sighting.
+func (b *Book) SightedOthersAt(addr netip.Addr, host Host) bool {
+	for other, seen := range b.sightings {
+		if other != host && slices.Contains(seen, addr) {
+			return true
+		}
+	}
+	return false
+}
 
 // reviewSightings follows a change in where a host is seen, or should be.
 func (b *Book) reviewSightings(now Instant, host Host) {
@@ -58,7 +72,7 @@ func (b *Book) strayOf(host Host) stray {
 	if !isReserved || len(seen) == 0 || slices.Contains(seen, reserved) {
 		return stray{}
 	}
-	return stray{at: seen[0], to: reserved}
+	return stray{at: slices.MinFunc(seen, netip.Addr.Compare), to: reserved}
 }
 
 // recheckSightings asks the hosts that are due whether they are still where they were seen, and on their reserved addresses.

@@ -81,7 +81,11 @@ func (v View) counters(s *pb.Status) string {
 				fmt.Fprintf(&b, "over its limit: %d more in %s (--all lists them)\n", len(n.GetOverLimit())-i, Line(n.GetName()))
 				break
 			}
-			fmt.Fprintf(&b, "over its limit: %s in %s, %s dropped\n", Line(h.GetIp()), Line(n.GetName()), count(int(h.GetDrops()), "packet"))
+			host := h.GetIp()
+			if h.GetMac() != "" {
+				host += " from " + h.GetMac()
+			}
+			fmt.Fprintf(&b, "over its limit: %s in %s, %s dropped\n", Line(host), Line(n.GetName()), count(int(h.GetDrops()), "packet"))
 		}
 	}
 	var drops []string

@@ -47,7 +47,7 @@ func (gw *Gateway) rulesetLines() (lines []string) {
 }
 
 // tallied names the sets that packets fill.
-var tallied = regexp.MustCompile(`^(connections|over_limit|limit|other|service|queries|discovery)([46]|_mac)`)
+var tallied = regexp.MustCompile(`^(connections|over_limit|limit|other|service|unread|queries|addresses)([46]|_mac)`)
 
 func dropHistory(value any) {
 	switch value := value.(type) {

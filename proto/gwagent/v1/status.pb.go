@@ -560,7 +560,9 @@ type HostOverLimit struct {
 	// The host's address.
 	Ip string `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
 	// How many packets were dropped.
-	Drops         uint64 `protobuf:"varint,2,opt,name=drops,proto3" json:"drops,omitempty"`
+	Drops uint64 `protobuf:"varint,2,opt,name=drops,proto3" json:"drops,omitempty"`
+	// The MAC that sent them, whose address ip need not be. Set where dhcp.relays is.
+	Mac           string `protobuf:"bytes,3,opt,name=mac,proto3" json:"mac,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -607,6 +609,13 @@ func (x *HostOverLimit) GetDrops() uint64 {
 		return x.Drops
 	}
 	return 0
+}
+
+func (x *HostOverLimit) GetMac() string {
+	if x != nil {
+		return x.Mac
+	}
+	return ""
 }
 
 // PoolStatus is the use of a network's dynamic addresses.
@@ -1654,10 +1663,11 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\tipv6_pool\x18\v \x01(\v2\x16.gwagent.v1.PoolStatusR\bipv6Pool\"7\n" +
 	"\x0fDrainingAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x14\n" +
-	"\x05flows\x18\x02 \x01(\x04R\x05flows\"5\n" +
+	"\x05flows\x18\x02 \x01(\x04R\x05flows\"G\n" +
 	"\rHostOverLimit\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x14\n" +
-	"\x05drops\x18\x02 \x01(\x04R\x05drops\"o\n" +
+	"\x05drops\x18\x02 \x01(\x04R\x05drops\x12\x10\n" +
+	"\x03mac\x18\x03 \x01(\tR\x03mac\"o\n" +
 	"\n" +
 	"PoolStatus\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\rR\x04size\x12\x12\n" +
