@@ -56,7 +56,9 @@ type listener struct {
 }
 
 func (s *Server) listen(at endpoint, z *zone) (*listener, error) {
-	tcp, err := (&net.ListenConfig{Control: at.bindTCP}).Listen(context.Background(), "tcp", at.addr.String())
+	plainTCP := net.ListenConfig{Control: at.bindTCP}
+	plainTCP.SetMultipathTCP(false) // a multipath socket keeps no SYN
+	tcp, err := plainTCP.Listen(context.Background(), "tcp", at.addr.String())
 	if err != nil {
 		return nil, err
 	}
