@@ -385,6 +385,16 @@ func TestTheNextWriteMendsAFileThatAnotherProgramHasSpoilt(t *testing.T) {
 	}
 }
 
+func TestAKeyThatRunsOnIntoItsValueShows(t *testing.T) {
+	m := newModel(t)
+	m.write(Record{[]byte("key"), []byte("value")})
+	lengths := func(key, value uint32) []byte { return native.AppendUint32(native.AppendUint32(nil, key), value) }
+	image := bytes.ReplaceAll(m.inUse(), append(lengths(3, 9), "key"...), append(lengths(4, 8), "key"...))
+	if records, _, err := readImage(image); !errors.Is(err, errRecordsStale) {
+		t.Errorf("got %q and %v, want %v", records, err, errRecordsStale)
+	}
+}
+
 func TestAnotherFormatIsUnreadable(t *testing.T) {
 	m := lived(t, rand.New(rand.NewPCG(7, 7)), 3)
 	if _, err := Open(m.path, 2, Loaders{2: func(Record) error { return nil }}); !errors.Is(err, ErrUnreadable) {

@@ -163,7 +163,7 @@ func (t *tree) load(loaders Loaders) (found contents, err error) {
 		if !intact {
 			return fmt.Errorf("record %.80q fails its checksum", key)
 		}
-		found.sum += checksumIn(stored)
+		found.sum += shareOf(key, stored)
 		return load(r)
 	})
 	return found, err

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// digest is the sum of a file's checksums. A record's own checksum cannot show that it has
+// digest is the sum of a file's records' shares. A record's own checksum cannot show that it has
 // gone, or that a damaged pointer leads to an earlier version of it. The digest does.
 type digest uint64
 
@@ -36,16 +36,22 @@ func (r Record) checksum() uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(r.Key), crc32.IEEETable, r.Value)
 }
 
-// checksumIn returns the checksum that ends a stored value, or 0 if there is no value.
-func checksumIn(stored []byte) digest {
+// checksumIn returns the checksum that ends a stored value.
+func checksumIn(stored []byte) uint32 {
+	return binary.BigEndian.Uint32(stored[len(stored)-crc32.Size:])
+}
+
+// shareOf returns what a record adds to the digest, or 0 if there is none.
+// It has the key's length, since the checksum cannot show where the key ends and the value begins.
+func shareOf(key, stored []byte) digest {
 	if len(stored) < crc32.Size {
 		return 0
 	}
-	return digest(binary.BigEndian.Uint32(stored[len(stored)-crc32.Size:]))
+	return digest(len(key))<<32 | digest(checksumIn(stored))
 }
 
 // checkedRecord undoes withChecksum.
 func checkedRecord(key, stored []byte) (_ Record, intact bool) {
 	r := Record{key, stored[:max(0, len(stored)-crc32.Size)]}
-	return r, len(stored) >= crc32.Size && checksumIn(stored) == digest(r.checksum())
+	return r, len(stored) >= crc32.Size && checksumIn(stored) == r.checksum()
 }

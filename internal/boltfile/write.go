@@ -111,12 +111,12 @@ func (f *File) commit(changes []Record) error {
 }
 
 func (f *File) put(records *bolt.Bucket, r Record) error {
-	f.seal.Sum -= checksumIn(records.Get(r.Key))
+	f.seal.Sum -= shareOf(r.Key, records.Get(r.Key))
 	if r.Value == nil {
 		return records.Delete(r.Key)
 	}
 	stored := withChecksum(r)
-	f.seal.Sum += checksumIn(stored)
+	f.seal.Sum += shareOf(r.Key, stored)
 	return records.Put(r.Key, stored)
 }
 
