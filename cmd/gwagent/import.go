@@ -1,9 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
+	"os"
+	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,27 +19,57 @@ import (
 
 func newImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "import [-f] FILE",
+		Use:   "import [-f] FILE...",
 		Short: "Print dnsmasq's hosts as reservations, with no agent and no privileges",
-		Long: `Import reads a dnsmasq.conf, a dhcp-hostsfile or a dnsmasq lease file, and prints
-reservations to add to a spec. What it cannot carry over goes to standard error.`,
-		Args: cobra.MaximumNArgs(1),
+		Long: `Import reads dnsmasq's configuration, hosts, ethers and lease files, and those that they name,
+and prints reservations to add to a spec. What it cannot carry over goes to standard error.`,
 	}
-	file := cmd.Flags().StringP("file", "f", "", "dnsmasq's `file`; - is standard input")
+	file := cmd.Flags().StringP("file", "f", "", "a `file` of dnsmasq's; - is standard input")
 	into := cmd.Flags().String("spec", "", "leave out the hosts that do not fit the spec in this `file`")
-	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+	root := cmd.Flags().String("root", "/", "the `directory` that holds a copy of dnsmasq's machine, for the files that others name")
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if *file != "" {
-			files = append(files, *file)
+			names = append(names, *file)
 		}
-		if len(files) != 1 {
-			return errors.New("give one file, as an argument or with -f; - is standard input")
+		if len(names) == 0 {
+			return errors.New("give one file or more, as arguments or with -f; - is standard input")
 		}
-		return importHosts(cmd, specFile(files[0]), specFile(*into))
+		copied, err := filepath.Abs(*root)
+		if err != nil {
+			return err
+		}
+		return importHosts(cmd, names, machineCopy(copied), specFile(*into))
 	}
 	return cmd
 }
 
-func importHosts(cmd *cobra.Command, from, into specFile) error {
+// machineCopy is the absolute path of a directory that stands for the root of dnsmasq's machine.
+type machineCopy string
+
+// pathOf returns the path that a file here has on that machine, or "" if it lies outside the copy.
+func (m machineCopy) pathOf(name string) string {
+	absolute, absErr := filepath.Abs(name)
+	relative, relErr := filepath.Rel(string(m), absolute)
+	if name == "-" || absErr != nil || relErr != nil || !filepath.IsLocal(relative) {
+		return ""
+	}
+	return filepath.Join("/", relative)
+}
+
+func readDnsmasq(cmd *cobra.Command, names []string, root machineCopy, into *spec.Gateway) (*dnsmasq.Result, error) {
+	var inputs []dnsmasq.Input
+	for _, name := range names {
+		in, err := specFile(name).open(cmd)
+		if err != nil {
+			return nil, err
+		}
+		defer in.Close()
+		inputs = append(inputs, dnsmasq.Input{Reader: in, Name: specFile(name).String(), Path: root.pathOf(name)})
+	}
+	return dnsmasq.Import(inputs, dnsmasq.Options{Into: into, Machine: os.DirFS(string(root)), Dir: cmp.Or(root.pathOf("."), "/"), Now: time.Now()})
+}
+
+func importHosts(cmd *cobra.Command, names []string, root machineCopy, into specFile) error {
 	var gateway *spec.Gateway
 	if into != "" {
 		var err error
@@ -45,7 +78,7 @@ func importHosts(cmd *cobra.Command, from, into specFile) error {
 			return err
 		}
 	}
-	result, err := readFile(cmd, from, func(r io.Reader) (*dnsmasq.Result, error) { return dnsmasq.Import(r, gateway) })
+	result, err := interruptibly(cmd, func() (*dnsmasq.Result, error) { return readDnsmasq(cmd, names, root, gateway) })
 	if err != nil {
 		return err
 	}
@@ -53,7 +86,10 @@ func importHosts(cmd *cobra.Command, from, into specFile) error {
 		cmd.PrintErrln(render.Line(loss.String()))
 	}
 	if len(result.Reservations) == 0 {
-		return fmt.Errorf("%s has no host that can be carried over", from)
+		if len(names) > 1 {
+			return errors.New("the files have no host that can be carried over")
+		}
+		return fmt.Errorf("%s has no host that can be carried over", specFile(names[0]))
 	}
 	text, err := specfile.YAML(&pb.Spec{Reservations: result.Reservations})
 	if err != nil {

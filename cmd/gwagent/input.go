@@ -25,10 +25,15 @@ func (f specFile) String() string {
 	return string(f)
 }
 
-// readSpec is readFile for a spec, whose errors it puts under the file's name.
+// readSpec parses the file, and puts the errors under its name.
 func readSpec[T any](cmd *cobra.Command, f specFile, parse func(io.Reader) (*T, error)) (*T, error) {
-	return readFile(cmd, f, func(r io.Reader) (*T, error) {
-		parsed, err := parse(r)
+	return interruptibly(cmd, func() (*T, error) {
+		in, err := f.open(cmd)
+		if err != nil {
+			return nil, err
+		}
+		defer in.Close()
+		parsed, err := parse(in)
 		if err != nil {
 			return nil, fmt.Errorf("%s is not a valid spec:\n%w", f, err)
 		}
@@ -36,21 +41,15 @@ func readSpec[T any](cmd *cobra.Command, f specFile, parse func(io.Reader) (*T, 
 	})
 }
 
-// readFile parses the file. It does so in a goroutine, because a read from a
-// terminal or a pipe cannot be interrupted, and Ctrl-C must still work.
-func readFile[T any](cmd *cobra.Command, f specFile, parse func(io.Reader) (*T, error)) (*T, error) {
+// interruptibly reads in a goroutine, because a read from a terminal or a pipe cannot be interrupted, and Ctrl-C must still work.
+func interruptibly[T any](cmd *cobra.Command, read func() (*T, error)) (*T, error) {
 	var parsed *T
-	read := func() error {
-		in, err := f.open(cmd)
-		if err != nil {
-			return err
-		}
-		defer in.Close()
-		parsed, err = parse(in)
-		return err
-	}
 	done := make(chan error, 1)
-	go func() { done <- read() }()
+	go func() {
+		var err error
+		parsed, err = read()
+		done <- err
+	}()
 	select {
 	case err := <-done:
 		return parsed, err

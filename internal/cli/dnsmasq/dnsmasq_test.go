@@ -1,10 +1,14 @@
 package dnsmasq
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
@@ -32,10 +36,26 @@ func gateway(t *testing.T, networks int) *spec.Gateway {
 	return g
 }
 
+// importText imports one file, 50 seconds after 1970 began. Others on the machine are given as a path and a text each.
+func importText(t rapid.TB, file string, into *spec.Gateway, others ...string) *Result {
+	t.Helper()
+	machine := fstest.MapFS{}
+	for other := range slices.Chunk(others, 2) {
+		machine[other[0]] = &fstest.MapFile{Data: []byte(macs.Replace(other[1]))}
+	}
+	input := Input{Reader: strings.NewReader(file), Path: "/etc/dnsmasq.conf"}
+	result, err := Import([]Input{input}, Options{Into: into, Machine: machine, Dir: "/etc", Now: time.Unix(50, 0)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
 func TestImport(t *testing.T) {
 	for _, c := range []struct {
 		name, file string
 		networks   int // of the spec, if there is one
+		others     []string
 		want       string
 		losses     []string // how each begins
 	}{
@@ -43,7 +63,7 @@ func TestImport(t *testing.T) {
 		{name: "a BOM, comments and line ends", file: "\ufeff@a,10.0.0.3,db\r\n\r\n # @b,10.0.0.4\r@c,10.0.0.5,web # old\r\n", want: "db @a 10.0.0.3; web @c 10.0.0.5"},
 		{
 			name: "a whole configuration", file: "no-resolv\ndhcp-range=10.0.0.9,10.0.0.99\nconf-dir=/etc/x\ndhcp-host=@a,10.0.0.3", want: "host-02000000000a @a 10.0.0.3",
-			losses: []string{`1: skipped: "no-resolv"`, `2: skipped: "dhcp-range"`, "3: skipped: conf-dir may bring in more"},
+			losses: []string{`1: skipped: "no-resolv"`, `2: skipped: "dhcp-range"`, `2: skipped: "/etc/hosts" cannot be read`, `3: skipped: "/etc/x" cannot be read`},
 		},
 		{
 			name: "fields without an equal", file: "@a,@b,id:x,set:red,tag:blue,10.0.0.3,[fd00::4/126],[fd00::9],[::5],db,infinite", want: "db @a 10.0.0.3 fd00::4",
@@ -60,8 +80,59 @@ func TestImport(t *testing.T) {
 			},
 		},
 		{
-			name: "duplicates", file: "@a,10.0.0.3\n@a,10.0.0.3\n@a,[fd00::3],db\n@a,10.0.0.4\n@b,10.0.0.3\n@a,web", want: "db @a 10.0.0.3 fd00::3",
-			losses: []string{"4: skipped: @a cannot have 10.0.0.4", "5: skipped: 10.0.0.3 goes to @a (line 1)", `6: changed: "web"`},
+			name: "a host's last line wins, and an address's first", file: "@a,10.0.0.3\n@a,10.0.0.3\n@a,[fd00::3],db\n@a,10.0.0.4\n@b,10.0.0.3",
+			want:   "db @a 10.0.0.4 fd00::3",
+			losses: []string{"1: skipped: dnsmasq serves @a by line 4", "2: skipped: dnsmasq has 10.0.0.3", "5: skipped: dnsmasq has 10.0.0.3 from line 1"},
+		},
+		{
+			name: "each family has its last line", file: "@a,10.0.0.3,[fd00::3],db\n@a,10.0.0.4", want: "db @a 10.0.0.4 fd00::3",
+			losses: []string{"1: changed: dnsmasq serves @a by line 2"},
+		},
+		{
+			name: "a later line without an address makes a host dynamic", file: "@a,10.0.0.3,db\n@a,web\n100 @a 10.0.0.150 web *", want: "web @a 10.0.0.150",
+			losses: []string{"1: skipped: dnsmasq serves @a by line 2"},
+		},
+		{
+			name: "the MAC that a line still serves", file: "@a,@b,10.0.0.3,db\n@a,10.0.0.4,web", want: "db @b 10.0.0.3; web @a 10.0.0.4",
+			losses: []string{"1: changed: dnsmasq serves @a by line 2"},
+		},
+		{
+			name: "included files", want: "a @a 10.0.0.5; b @b 10.0.0.7; c @c 10.0.0.9",
+			file: "dhcp-hostsfile=first\ndhcp-hostsfile=/etc/second\nconf-dir=/etc/d, *.conf\nconf-file=\"/etc/dnsmasq.conf\"\ndhcp-host=@b,10.0.0.6",
+			others: []string{
+				"etc/d/2.conf", "dhcp-host=@a,10.0.0.5,a\nconf-dir=/etc/d,.old", "etc/d/1.conf", "dhcp-host=@a,10.0.0.4",
+				"etc/d/3.old", "dhcp-host=@a,ignore", "etc/d/4.conf~", "dhcp-host=@a,ignore", "etc/d/.5.conf", "dhcp-host=@a,ignore",
+				"etc/first", "@b,10.0.0.7,b\n@c,10.0.0.9,c", "etc/second", "@c,10.0.0.8",
+			},
+			losses: []string{
+				"5: skipped: dnsmasq serves @b by /etc/first, line 1", "/etc/d/1.conf, line 1: skipped: dnsmasq serves @a by /etc/d/2.conf, line 1",
+				"/etc/second, line 1: skipped: dnsmasq serves @c",
+			},
+		},
+		{name: "an ethers file by itself", file: "@a  10.0.0.20\n@b\t10.0.0.21 # web", want: "host-02000000000a @a 10.0.0.20; host-02000000000b @b 10.0.0.21"},
+		{
+			name: "ethers and hosts complete each other", file: "read-ethers\ndhcp-range=10.0.0.9,10.0.0.99\naddn-hosts=/etc/more\ndhcp-host=lap,10.0.0.5\ndhcp-host=@d,10.0.0.6,d",
+			others: []string{
+				"etc/ethers", "@a 10.0.0.3\n@b web\n@c lap\n@d 10.0.0.7\n@e 10.0.0.3\n@e 10.0.0.8 e",
+				"etc/hosts", "127.0.0.1 localhost web\n10.0.0.3 db", "etc/more", "10.0.0.4 www.example.com WEB\nfd00::4 web",
+			},
+			want: "db @a 10.0.0.3; web @b 10.0.0.4 fd00::4; lap @c 10.0.0.5; d @d 10.0.0.7",
+			losses: []string{
+				`2: skipped: "dhcp-range"`, "5: changed: dnsmasq amends it by /etc/ethers, line 4",
+				"/etc/ethers, line 5: skipped: dnsmasq has this address", "/etc/ethers, line 6: skipped: a line of an ethers file",
+			},
+		},
+		{
+			name: "no-hosts", file: "no-hosts\ndhcp-range=10.0.0.9,10.0.0.99\ndhcp-host=@a,10.0.0.3", others: []string{"etc/hosts", "10.0.0.3 db"},
+			want: "host-02000000000a @a 10.0.0.3", losses: []string{`2: skipped: "dhcp-range"`},
+		},
+		{
+			name: "leases that are ignored, have ended or never end", want: "c @c 10.0.0.5",
+			file: "dhcp-host=@a,ignore\n100 @a 10.0.0.3 a *\n49 @b 10.0.0.4 b *\n0 @c 10.0.0.5 c *",
+			losses: []string{
+				`1: skipped: "ignore"`, "2: skipped: dnsmasq ignores @a by line 1",
+				"3: skipped: the lease ended at 1970-01-01T00:00:49Z", "4: warning: a host with an infinite lease never asks again",
+			},
 		},
 		{
 			name: "names", file: "@a,10.0.0.3,db.example.com\n@c,10.0.0.5,DB\n@b,10.0.0.4,db\n@d,10.0.0.6,Pat's PC",
@@ -75,7 +146,7 @@ func TestImport(t *testing.T) {
 				"300 7 fd00::6 * 00:04:aa:bb\n300 T7 fd00::7 * 00:03:00:01:@d\n300 @d 10.0.0.7",
 			want: "db @a 10.0.0.3 fd00::3; host-02000000000b @b 10.0.0.4 fd00::4; six @c fd00::5",
 			losses: []string{
-				"1: skipped: @a cannot have 10.0.0.9", "4: skipped: the server's", "7: changed: the MAC @c",
+				"1: skipped: @a cannot have 10.0.0.9", "3: warning", "4: skipped: the server's", "7: changed: the MAC @c",
 				"8: skipped: neither", "9: skipped: fd00::7 is a temporary", "10: skipped: a lease has",
 			},
 		},
@@ -101,10 +172,7 @@ func TestImport(t *testing.T) {
 			if c.networks > 0 {
 				into = gateway(t, c.networks)
 			}
-			result, err := Import(strings.NewReader(macs.Replace(c.file)), into)
-			if err != nil {
-				t.Fatal(err)
-			}
+			result := importText(t, macs.Replace(c.file), into, c.others...)
 			var hosts []string
 			for _, r := range result.Reservations {
 				hosts = append(hosts, strings.Join(strings.Fields(fmt.Sprintln(r.Name, r.Network, r.Mac, r.Ip, r.Ipv6)), " "))
@@ -112,7 +180,9 @@ func TestImport(t *testing.T) {
 			if got, want := strings.Join(hosts, "; "), macs.Replace(c.want); got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
 			}
-			begins := func(l Loss, start string) bool { return strings.HasPrefix(l.String(), "line "+macs.Replace(start)) }
+			begins := func(l Loss, start string) bool {
+				return strings.HasPrefix(strings.TrimPrefix(l.String(), "line "), macs.Replace(start))
+			}
 			if !slices.EqualFunc(result.Losses, c.losses, begins) {
 				t.Errorf("got the losses %q, want %q", result.Losses, c.losses)
 			}
@@ -131,17 +201,14 @@ func TestTheResultIsValidAndNoAddressIsLostSilently(t *testing.T) {
 		for _, fields := range drawn {
 			file += "dhcp-host=" + macs.Replace(strings.Join(fields, ",")) + "\n"
 		}
-		result, err := Import(strings.NewReader(file), into)
-		if err != nil {
-			t.Fatal(err)
-		}
+		result := importText(t, file, into)
 		joined := proto.CloneOf(into.Message())
 		joined.Reservations = append(joined.Reservations, result.Reservations...)
 		if _, err := spec.Parse(joined); err != nil {
 			t.Fatal(err)
 		}
 		for i, fields := range drawn {
-			reported := slices.ContainsFunc(result.Losses, func(l Loss) bool { return l.Line == i+1 })
+			reported := slices.ContainsFunc(result.Losses, func(l Loss) bool { return l.at.line == i+1 })
 			for _, field := range fields {
 				carried := slices.ContainsFunc(result.Reservations, func(r *pb.Reservation) bool { return r.Ip == field || "["+r.Ipv6+"]" == field })
 				if slices.Contains(addresses, field) && !carried && !reported {
@@ -150,4 +217,13 @@ func TestTheResultIsValidAndNoAddressIsLostSilently(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheLimitIsForAllFilesTogether(t *testing.T) {
+	half := &fstest.MapFile{Data: bytes.Repeat([]byte("#"), spec.MaxBytes/2+1)}
+	input := Input{Reader: strings.NewReader("conf-dir=/d")}
+	_, err := Import([]Input{input}, Options{Machine: fstest.MapFS{"d/1": half, "d/2": half}})
+	if !errors.Is(err, errTooLarge) {
+		t.Errorf("got %v, want %v", err, errTooLarge)
+	}
 }

@@ -12,11 +12,11 @@ import (
 // fitToSpec leaves out what the gateway's spec would refuse, by asking the spec's
 // own checks. It asks again until they pass, since one violation can hide another.
 func (im *importer) fitToSpec() error {
-	if im.into == nil {
+	if im.Into == nil {
 		return nil
 	}
 	for {
-		joined := im.into.Message()
+		joined := im.Into.Message()
 		joined.Reservations = append(joined.Reservations, im.reservations()...)
 		_, err := spec.Parse(joined)
 		violations, invalid := errors.AsType[spec.Violations](err)
@@ -60,7 +60,7 @@ func (im *importer) dropRefused(violations spec.Violations) (changed bool) {
 func (im *importer) dropIPv6(h *host, cause string) {
 	for _, source := range h.sources {
 		if source.v6.IsValid() {
-			im.note(source.line, "the host's IPv6 address is left out: %s", cause)
+			im.report(source.at, changed, "the host's IPv6 address is left out: %s", cause)
 		}
 	}
 	h.v6 = netip.Addr{}

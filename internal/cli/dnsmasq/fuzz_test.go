@@ -1,7 +1,6 @@
 package dnsmasq
 
 import (
-	"bytes"
 	"testing"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -13,6 +12,7 @@ func FuzzImport(f *testing.F) {
 		`dhcp-host = "db", [fd00::3] ,10.0.0.3,id:*,01-@A`,
 		"\ufeff@a,10.0.0.3,db\r\n\r\n # @b,10.0.0.4\r@c,@d,10.1.0.5,web,infinite # old\r\n",
 		"conf-dir=/etc/x\ndhcp-host=@a,set:x,db.example.com,12h\ndhcp-host=@a,[::5]\ndhcp-host=@f,ignore",
+		"read-ethers\ndhcp-range=\n@a 10.0.0.3\n@b db\n10.0.0.4 web\nfd00::4 web",
 		"1700000000 @a 10.0.0.100 web 01:@a\nduid 00:01:00:01\n1700000000 7 fd00::9 web 00:03:00:01:@a\n0 @b 10.0.0.99 * *",
 	} {
 		f.Add([]byte(macs.Replace(file)), byte(1))
@@ -23,10 +23,7 @@ func FuzzImport(f *testing.F) {
 		if networks%2 == 1 {
 			into = gateway(t, 2)
 		}
-		result, err := Import(bytes.NewReader(file), into)
-		if err != nil {
-			t.Fatal(err)
-		}
+		result := importText(t, string(file), into, "etc/x/hosts", "dhcp-host=@b,web", "etc/ethers", "@c db", "etc/hosts", "10.0.0.3 db")
 		whole := into.Message()
 		whole.Reservations = append([]*pb.Reservation{whole.GetReservations()[0]}, result.Reservations...)
 		if _, err := into.Apply(whole); err != nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -22,17 +23,22 @@ var (
 // For IPv6 an IAID stands in place of the MAC, and the client id is a DUID.
 type lease struct {
 	host
-	expiry   uint64
+	expiry   int64
 	clientID string
 }
 
-func (im *importer) readLease(line int, fields []string) {
+const (
+	never     = math.MaxInt64 // the file has 0
+	neverAsks = "a host with an infinite lease never asks again, so after the switch renew its lease by hand, or restart it"
+)
+
+func (im *importer) readLease(at place, fields []string) {
 	if len(fields) < 4 || len(fields) > 5 {
-		im.skip(line, "a lease has an expiry, a MAC, an address, a name and a client id, but this has %d fields", len(fields))
+		im.report(at, skipped, "a lease has an expiry, a MAC, an address, a name and a client id, but this has %d fields", len(fields))
 		return
 	}
-	expiry, _ := strconv.ParseUint(fields[0], 10, 64)
-	l := lease{host: host{line: line}, expiry: cmp.Or(expiry, math.MaxUint64)} // 0 is never
+	expiry, _ := strconv.ParseInt(fields[0], 10, 64)
+	l := lease{host: host{at: at}, expiry: cmp.Or(expiry, never)}
 	if fields[3] != "*" {
 		l.name = fields[3]
 	}
@@ -47,41 +53,54 @@ func (im *importer) readLease(line int, fields []string) {
 	}
 	switch {
 	case err != nil:
-		im.skip(line, "%v", err)
+		im.report(at, skipped, "%v", err)
 	case addr.Is6() && strings.HasPrefix(fields[1], "T"):
-		im.skip(line, "%s is a temporary address", addr)
+		im.report(at, skipped, "%s is a temporary address", addr)
+	case l.expiry < im.Now.Unix():
+		im.report(at, skipped, "the lease ended at %s", time.Unix(l.expiry, 0).UTC().Format(time.RFC3339))
 	default:
-		im.leases = append(im.leases, l)
+		im.lines.leases = append(im.lines.leases, l)
 	}
 }
 
 // addLeaseHolders makes hosts of the leases. The one that lasts longest comes first, and so wins a conflict.
 func (im *importer) addLeaseHolders() {
-	slices.SortStableFunc(im.leases, func(a, b lease) int { return cmp.Compare(b.expiry, a.expiry) })
+	slices.SortStableFunc(im.lines.leases, func(a, b lease) int { return cmp.Compare(b.expiry, a.expiry) })
 	hasIPv4 := map[spec.MAC]bool{}
 	owners := duidOwners{}
-	for _, l := range im.leases {
+	for _, l := range im.lines.leases {
 		if l.v4.IsValid() {
-			im.hosts = append(im.hosts, &l.host)
+			im.addHolder(l)
 			hasIPv4[l.mac] = true
 			owners.learnFrom(l)
 		}
 	}
 
-	for _, l := range im.leases {
+	for _, l := range im.lines.leases {
 		if !l.v6.IsValid() {
 			continue
 		}
 		l.mac = owners.macOf(l.clientID)
 		if l.mac.IsZero() {
-			im.skip(l.line, "neither its DUID nor an IPv4 lease tells which MAC has %s", l.v6)
+			im.report(l.at, skipped, "neither its DUID nor an IPv4 lease tells which MAC has %s", l.v6)
 			continue
 		}
 		if !hasIPv4[l.mac] {
-			im.note(l.line, "the MAC %s is taken from the DUID, and may be that of another of the host's links", l.mac)
+			im.report(l.at, changed, "the MAC %s is taken from the DUID, and may be that of another of the host's links", l.mac)
 		}
-		im.hosts = append(im.hosts, &l.host)
+		im.addHolder(l)
 	}
+}
+
+func (im *importer) addHolder(l lease) {
+	if e := im.entryFor(l.mac, l.address()); e != nil && e.ignore {
+		im.report(l.at, skipped, "dnsmasq ignores %s by %s", l.mac, e.at)
+		return
+	}
+	if l.expiry == never {
+		im.report(l.at, warning, neverAsks)
+	}
+	im.hosts = append(im.hosts, &l.host)
 }
 
 // duidOwners has the MAC behind each DUID that an IPv4 lease shows. It is zero

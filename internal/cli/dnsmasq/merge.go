@@ -17,13 +17,13 @@ func (im *importer) mergeHosts() {
 	byMAC := map[spec.MAC][]*host{}
 	var merged []*host
 	for _, line := range im.hosts {
-		h := &host{line: line.line, mac: line.mac}
+		h := &host{at: line.at, mac: line.mac}
 		i := slices.IndexFunc(byMAC[line.mac], func(known *host) bool { return im.sameNetwork(known, line) })
 		if i >= 0 {
 			h = byMAC[line.mac][i]
 		}
 		if cause := addressConflict(h, line, owners); cause != "" {
-			im.skip(line.line, "%s", cause)
+			im.report(line.at, skipped, "%s", cause)
 			continue
 		}
 		im.addLine(h, line)
@@ -49,8 +49,7 @@ func (im *importer) mergeHosts() {
 }
 
 func (im *importer) sameNetwork(a, b *host) bool {
-	return im.into == nil || !a.address().IsValid() || !b.address().IsValid() ||
-		im.into.NetworkOf(a.address()) == im.into.NetworkOf(b.address())
+	return !a.address().IsValid() || !b.address().IsValid() || im.networkOf(a.address()) == im.networkOf(b.address())
 }
 
 // addressConflict says why a host cannot have the addresses of a line, or is empty if it can.
@@ -60,9 +59,9 @@ func addressConflict(h, line *host, owners map[netip.Addr]*host) string {
 		case !wants.IsValid() || wants == has:
 			return ""
 		case has.IsValid():
-			return fmt.Sprintf("%s cannot have %s as well as %s (line %d)", h.mac, wants, has, h.line)
+			return fmt.Sprintf("%s cannot have %s as well as %s (%s)", h.mac, wants, has, h.at)
 		case owners[wants] != nil:
-			return fmt.Sprintf("%s goes to %s (line %d)", wants, owners[wants].mac, owners[wants].line)
+			return fmt.Sprintf("%s goes to %s (%s)", wants, owners[wants].mac, owners[wants].at)
 		default:
 			return ""
 		}
@@ -77,13 +76,13 @@ func (im *importer) addLine(h, line *host) {
 	h.name = cmp.Or(h.name, line.name)
 	h.sources = append(h.sources, line)
 	if line.name != "" && !strings.EqualFold(line.name, h.name) {
-		im.note(line.line, "%s is left out: the host is named %s (line %d)", spec.Quote(line.name), spec.Quote(h.name), h.line)
+		im.report(line.at, changed, "%s is left out: the host is named %s (%s)", spec.Quote(line.name), spec.Quote(h.name), h.at)
 	}
 }
 
 // skipHost reports every line that a host was made from.
 func (im *importer) skipHost(h *host, cause string) {
 	for _, source := range h.sources {
-		im.skip(source.line, "%s", cause)
+		im.report(source.at, skipped, "%s", cause)
 	}
 }

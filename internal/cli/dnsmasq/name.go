@@ -17,8 +17,8 @@ var notInName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 // not shift when other hosts come and go.
 func (im *importer) nameHosts() {
 	taken := map[spec.Name]bool{}
-	if im.into != nil {
-		for r := range im.into.Reservations().All() {
+	if im.Into != nil {
+		for r := range im.Into.Reservations().All() {
 			taken[r.Name.Key()] = true
 		}
 	}
@@ -44,9 +44,9 @@ func (im *importer) nameHosts() {
 		switch h.name {
 		case "": // it had no name to lose
 		case stem:
-			im.note(h.line, "the name %s is taken, and becomes %s", spec.Quote(h.name), name)
+			im.report(h.at, changed, "the name %s is taken, and becomes %s", spec.Quote(h.name), name)
 		default:
-			im.note(h.line, "the name %s is not one DNS label, and becomes %s", spec.Quote(h.name), name)
+			im.report(h.at, changed, "the name %s is not one DNS label, and becomes %s", spec.Quote(h.name), name)
 		}
 		h.name = name
 	}

@@ -12,45 +12,67 @@ import (
 )
 
 var (
-	leaseTime = regexp.MustCompile(`^(\d+[smhdwSMHDW]?|infinite)$`)
+	leaseTime = regexp.MustCompile(`^\d+[smhdwSMHDW]?$`)
 	// likeIPv4 also matches a mistyped address, which must not pass for a name.
 	likeIPv4 = regexp.MustCompile(`^\d+\.\d+\.\d`)
 	// hostPart holds the addresses such as [::56], whose prefix dnsmasq fills in.
 	hostPart = netip.MustParsePrefix("::/64")
 )
 
-// hostLine is the value of a dhcp-host option, whose fields come in any order.
-type hostLine struct {
+// entry is the value of a dhcp-host option, whose fields come in any order.
+type entry struct {
 	host
+	macs       []spec.MAC
+	ignore     bool
+	hasAddress bool // maybe one that is left out. Without any, the entry holds in every network.
+
 	dropped []string // why each field that is left out is
 	badMAC  error    // the first, which is the cause if the line has no good one
+
+	rank     int  // in the table
+	byEthers bool // made from a line of /etc/ethers
 }
 
-func (im *importer) readHost(line int, value string) {
-	l := hostLine{host: host{line: line}}
-	for field := range strings.SplitSeq(strings.ReplaceAll(value, `"`, ""), ",") {
-		if err := l.read(strings.TrimSpace(field)); err != nil {
-			im.skip(line, "%v", err)
-			return
+func (im *importer) appendEntry(entries []*entry, at place, value string) []*entry {
+	l := &entry{host: host{at: at}}
+	for _, field := range fieldsOf(value) {
+		if err := l.read(field); err != nil {
+			im.report(at, skipped, "%v", err)
+			return entries
 		}
 	}
-	if l.mac.IsZero() {
-		im.skip(line, "%v", cmp.Or(l.badMAC, errors.New("it has no MAC such as 02:00:5e:10:00:0a, and a name or a client id cannot stand for one")))
-		return
+	return append(entries, l)
+}
+
+// appendEther reads a line of /etc/ethers: a MAC, and an IPv4 address or a name.
+func (im *importer) appendEther(entries []*entry, at place, words []string) []*entry {
+	mac, err := parseMAC(words[0])
+	l := &entry{host: host{at: at}, macs: []spec.MAC{mac}, byEthers: true}
+	switch {
+	case err != nil:
+	case len(words) > 2:
+		err = errors.New("a line of an ethers file has a MAC, and one address or name")
+	case likeIPv4.MatchString(words[1]):
+		err = l.readAddress(words[1], words[1])
+	default:
+		l.name = words[1]
 	}
-	for _, cause := range l.dropped {
-		im.note(line, "%s", cause)
+	if err != nil {
+		im.report(at, skipped, "%v", err)
+		return entries
 	}
-	im.hosts = append(im.hosts, &l.host)
+	return append(entries, l)
 }
 
 // read takes in one field. An error means that the line cannot be used.
-func (l *hostLine) read(field string) error {
+func (l *entry) read(field string) error {
 	prefix, _, hasColon := strings.Cut(strings.ToLower(field), ":")
 	switch {
 	case field == "", field == "id:*": // the agent always goes by the MAC
 	case field == "ignore":
-		return errors.New(`"ignore" has no equal; with dhcp.dynamic off, only reserved hosts are served`)
+		l.ignore = true
+	case field == "infinite":
+		l.drop(field, neverAsks)
 	case leaseTime.MatchString(field):
 		l.drop(field, "the lease time is the network's dhcp.lease_time")
 	case hasColon && prefix == "id":
@@ -73,24 +95,23 @@ func (l *hostLine) read(field string) error {
 	return nil
 }
 
-func (l *hostLine) drop(field, why string) {
+func (l *entry) drop(field, why string) {
 	l.dropped = append(l.dropped, fmt.Sprintf("%s is left out: %s", spec.Quote(field), why))
 }
 
-func (l *hostLine) readMAC(field string) {
+func (l *entry) readMAC(field string) {
 	mac, err := parseMAC(field)
 	switch {
 	case err != nil:
 		l.badMAC = cmp.Or(l.badMAC, err)
 		l.dropped = append(l.dropped, err.Error())
-	case l.mac.IsZero():
-		l.mac = mac
-	case mac != l.mac:
-		l.drop(field, "a reservation has one MAC")
+	default:
+		l.macs = append(l.macs, mac)
 	}
 }
 
-func (l *hostLine) readAddress(field, text string) error {
+func (l *entry) readAddress(field, text string) error {
+	l.hasAddress = true
 	// dnsmasq can give a host a whole block of IPv6 addresses, as in [fd00::4/126].
 	block, err := netip.ParsePrefix(text)
 	isBlock := err == nil && block.Addr().Is6()
