@@ -6,6 +6,7 @@ run:
   build-tags:
     - releases
     - record
+    - qemu
 
 linters:
   default: standard

@@ -23,7 +23,7 @@ PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grp
 
 GENERATE := PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build install package demo test test-releases record-release test-vm fuzz bench lint generate check-generated clean
+.PHONY: build install package demo test test-releases record-release test-vm test-netboot fuzz bench lint generate check-generated clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o $(BINARY) ./cmd/gwagent
@@ -61,6 +61,10 @@ record-release: $(CACHE)/releases/$(RELEASE)/bin/gwagent
 
 test-vm: build $(NFPM)
 	NFPM=$(NFPM) vmtest/run $(VERSION) $(STORIES)
+
+# It needs QEMU too.
+test-netboot:
+	go test -count=1 -tags qemu $(TESTFLAGS) ./integration/netboot
 
 # Each target is a package, a colon and a function. As in: make fuzz FUZZ=dhcpd:FuzzDHCPv6
 FUZZ ?= dhcpd:FuzzPackets dhcpd:FuzzDHCPv6 dhcpd:FuzzNeighbourDiscovery internal/dnsd:FuzzQuery \

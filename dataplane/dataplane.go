@@ -10,6 +10,7 @@ package dataplane
 import (
 	"context"
 	"errors"
+	"net/netip"
 
 	"github.com/gwagent/gwagent/dataplane/internal/conntrack"
 	"github.com/gwagent/gwagent/dataplane/internal/flows"
@@ -102,6 +103,20 @@ func (d *Dataplane) Check(delta *spec.Delta) (spec.Violations, error) {
 	return plan.Conflicts(delta, d.host.Machine(), d.host.CurrentListeners()), nil
 }
 
+// Connection is the two ends of a TCP connection to the gateway.
+type Connection struct{ From, To netip.AddrPort }
+
+// CheckCaller returns the violation of a gateway whose local rules would cut a connection, if they would.
+func (d *Dataplane) CheckCaller(c Connection, g *spec.Gateway, hosts Hosts) (spec.Violations, error) {
+	routes, err := d.host.Routes()
+	if err != nil || routes.IsOwn(c.From.Addr()) {
+		return nil, err
+	}
+	in, _ := routes.Route(c.From.Addr())
+	first := ruleset.Packet{In: in, Packet: spec.Packet{Protocol: spec.TCP, Source: c.From, Destination: c.To}}
+	return plan.CutsOff(first, g, d.host.Machine(), hosts), nil
+}
+
 // WatchTable calls changed when another program has changed the table, until ctx ends.
 // It may miss a change, which Touched does not. It may run beside the other methods.
 func (d *Dataplane) WatchTable(ctx context.Context, changed func()) error {
@@ -121,7 +136,7 @@ func (d *Dataplane) Touched() bool {
 var ErrNoLedger = errors.New("the agent's table is in force, but this state directory has no record of its sysctls and addresses")
 
 // Cleanup undoes the agent's work, in the order that keeps the gateway closed:
-// the sysctls, then its addresses, then its table. Removing the table alone
+// the sysctls, then its routes and addresses, then its table. Removing the table alone
 // would leave an open router, so that takes force.
 func (d *Dataplane) Cleanup(force bool) error {
 	exists, err := d.table.Exists()
@@ -138,6 +153,9 @@ func (d *Dataplane) Cleanup(force bool) error {
 		return err
 	}
 	if err := d.host.StopForwarding(); err != nil {
+		return err
+	}
+	if _, err := d.host.SetRoutes(nil); err != nil {
 		return err
 	}
 	if err := d.host.RemoveAddresses(func(plan.Address) bool { return false }); err != nil {

@@ -26,7 +26,7 @@ func (r *Result) foreignObstacles(first ruleset.Packet, v *ruleset.Verdict, rout
 				"%s may send it to %s%s", e.Chain, listed(slices.Compact(e.DNAT)), r.verdictAfter(first, e.DNAT[0], routes)))
 		}
 	}
-	if v.Outcome == Drop || v.Outcome == Reject {
+	if v.Denies() {
 		return found
 	}
 	if v.Outcome == Allow && (v.Out != first.In || v.DNAT.IsValid()) {
@@ -48,12 +48,13 @@ func (r *Result) foreignObstacles(first ruleset.Packet, v *ruleset.Verdict, rout
 	}
 	found = append(found, dropObstacles(r.foreign.Drops(foreign.Forward, routed))...)
 
+	isExempt := v.Direction == spec.Egress && v.From.NAT.Exempt.Contains(routed.Destination.Addr())
 	leaving := routed
 	if v.SNAT.IsValid() {
 		leaving.Source = netip.AddrPortFrom(v.SNAT, 0)
 	}
 	for _, e := range r.foreign.SNAT(routed) {
-		if !v.SNAT.IsValid() || e.Chain.Priority <= ruleset.SNATPriority {
+		if !v.SNAT.IsValid() && !isExempt || e.Chain.Priority <= ruleset.SNATPriority {
 			found = append(found, problem.Warning(problem.ForeignTranslation, "%s may give it another source", e.Chain))
 		}
 	}
@@ -85,7 +86,7 @@ func (r *Result) verdictAfter(first ruleset.Packet, target foreign.Target, route
 	}
 	first.ForeignDNAT = target.Of(first.Destination.Port())
 	v := r.plan.Policy.Judge(first, routes)
-	if v.Outcome == Drop || v.Outcome == Reject {
+	if v.Denies() {
 		return fmt.Sprintf("; the agent then drops it (%s)", v.Cause)
 	}
 	return "; the agent then lets it pass"

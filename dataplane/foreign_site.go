@@ -2,6 +2,7 @@ package dataplane
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"github.com/google/nftables"
@@ -19,6 +20,7 @@ type site []siteNetwork
 type siteNetwork struct {
 	name            spec.Name
 	prefix          netip.Prefix
+	ranges          spec.Ranges // the prefix, and the routed subnets
 	link, uplink    foreign.Link
 	gateway         netip.Addr
 	goesOut, hasDNS bool // by default, and on the gateway
@@ -30,10 +32,10 @@ func siteOf(policy *ruleset.Policy, machine *plan.Machine) (s site) {
 		for _, family := range n.Families() {
 			own := n.Addressing(family)
 			s = append(s, siteNetwork{
-				name: n.Name, prefix: own.Prefix, gateway: own.Gateway,
+				name: n.Name, prefix: own.Prefix, ranges: n.Ranges.Of(family), gateway: own.Gateway,
 				link: foreignLink(machine, n.Link), uplink: foreignLink(machine, policy.Uplink),
 				goesOut:     policy.GoesOutByDefault(n, family),
-				hasDNS:      n.DHCP.PushDNS && slices.Contains(n.DHCP.DNSServers, own.Gateway),
+				hasDNS:      n.DNS.Enabled && n.DHCP.PushDNS && slices.Contains(n.DHCP.DNSServers, own.Gateway),
 				hasForwards: policy.Forwards(family, spec.TCP),
 			})
 		}
@@ -45,13 +47,13 @@ func foreignLink(machine *plan.Machine, link ruleset.Link) foreign.Link {
 	return foreign.Link{Index: link, Name: machine.Link(link).Name}
 }
 
-func (s site) equal(other site) bool { return slices.Equal(s, other) }
+func (s site) equal(other site) bool { return reflect.DeepEqual(s, other) }
 
 func (n siteNetwork) family() spec.Family { return spec.FamilyOf(n.prefix.Addr()) }
 
 // hasHost reports whether addr may be a host's.
 func (s site) hasHost(addr netip.Addr) bool {
-	return slices.ContainsFunc(s, func(n siteNetwork) bool { return n.prefix.Contains(addr) && addr != n.gateway })
+	return slices.ContainsFunc(s, func(n siteNetwork) bool { return n.ranges.Contains(addr) && addr != n.gateway })
 }
 
 // A need is a kind of packet without which a network's hosts cannot work.

@@ -181,7 +181,27 @@ func (p *pass) applyPresence(public []plan.Address) error {
 		return err
 	}
 	p.host.Announce(wanted)
-	return nil
+	return p.applyRoutes()
+}
+
+// applyRoutes installs the routes of the routed subnets.
+func (p *pass) applyRoutes() error {
+	var wanted []plan.Route
+	for _, n := range p.plan.Networks {
+		if p.networkErrs[n.Network] == nil {
+			wanted = append(wanted, n.Routes...)
+		}
+	}
+	if len(wanted) == 0 && len(p.host.Machine().OwnRoutes()) == 0 {
+		return nil
+	}
+	refused, err := p.host.SetRoutes(wanted)
+	for _, r := range wanted {
+		if cause := refused[r.Destination]; cause != nil {
+			p.networkErrs[p.plan.Gateway.NetworkOf(r.Destination.Addr())] = cause
+		}
+	}
+	return err
 }
 
 func (p *pass) reconcileFlows() error {

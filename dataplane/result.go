@@ -53,6 +53,8 @@ type Network struct {
 	Ready   bool         // the link is up and has the gateway's address, so hosts can be served
 	IPv6    bool         // and over IPv6 too
 	OnLink  bool         // the gateway finds its hosts by ARP, and not through a router or a tunnel
+
+	Routers map[netip.Prefix]netip.Addr // of its routed subnets, as the agent's routes read back
 }
 
 // result sums the pass up. err is what kept the policy from being put in force.
@@ -71,12 +73,13 @@ func (p *pass) result(err error) *Result {
 		r.Uplink.Problem = refusal(p.uplinkErr)
 	}
 	r.Uplink.Problem = r.orRefusal(r.Uplink.Problem)
+	installed := r.machine.OwnRoutes()
 	for _, n := range p.plan.Networks {
 		if err := p.networkErrs[n.Network]; err != nil {
 			n.Problem = refusal(err)
 			r.heldBack[n.Network] = plan.NetworkNotReady(n.Network)
 		}
-		r.Networks = append(r.Networks, r.readBack(n))
+		r.Networks = append(r.Networks, r.readBack(n, installed))
 	}
 	r.wayOut = map[spec.Family][]*problem.Problem{
 		spec.IPv4: p.plan.WayOutWarnings(r.machine, spec.IPv4),
@@ -101,13 +104,18 @@ func (r *Result) orRefusal(own *problem.Problem) *problem.Problem {
 }
 
 // readBack says what has become of a planned network.
-func (r *Result) readBack(n plan.Network) Network {
+func (r *Result) readBack(n plan.Network, installed map[netip.Prefix]plan.Route) Network {
 	link := r.machine.Link(n.On.Index)
 	addresses := n.Addresses()
 	hasIPv4 := len(addresses) > 0 && r.machine.Has(addresses[0])
 	hasAll := len(r.machine.Missing(addresses)) == 0
+	routers := make(map[netip.Prefix]netip.Addr, len(n.Routes))
+	for _, route := range n.Routes {
+		routers[route.Destination] = installed[route.Destination].Via
+	}
 	return Network{
-		Spec: n.Network, Problem: r.orRefusal(n.Problem), Link: link, Pool: n.Pool,
+		Routers: routers,
+		Spec:    n.Network, Problem: r.orRefusal(n.Problem), Link: link, Pool: n.Pool,
 		Ready:  link.Up && hasIPv4,
 		IPv6:   n.HasIPv6 && hasAll,
 		OnLink: hasIPv4 && !addresses[0].Prefix.IsSingleIP() && !link.MAC.IsZero(),
@@ -133,6 +141,11 @@ func (r *Result) translation(planned Translation, target spec.Target) Translatio
 	}
 	planned.Problem = r.orRefusal(planned.Problem)
 	return planned
+}
+
+// AddressesOf returns what a reservation stands for in the rules that name it.
+func (r *Result) AddressesOf(host *spec.Reservation) []netip.Addr {
+	return r.plan.Policy.AddressesOf(host.Name.Key())
 }
 
 // Failed yields the forwards and static NATs that have failed, in the spec's order. It leaves

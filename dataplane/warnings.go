@@ -57,7 +57,7 @@ func (d *Dataplane) warnings(r *Result) []*problem.Problem {
 
 var whyNothingOpens = map[spec.Direction]string{
 	spec.Ingress: "it matches no forward, static NAT or routed prefix; a rule names the public address and port, " +
-		"and without destinations it opens forwards only",
+		"without destinations it opens forwards only, and a private address only to sources inside its network's nat.exempt",
 	spec.Egress:   "it matches no network that can go out",
 	spec.Internal: "it matches nothing to or from a network",
 }

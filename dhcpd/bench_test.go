@@ -82,7 +82,7 @@ func (r *rig) writeAndUndo(upsert *pb.Spec) func() {
 		_, _ = r.ChoosePins(unpinned)
 		r.Configure(delta)
 		r.Configure(undo)
-		r.Cleared(r.Vacancies())
+		r.Cleared(r.Pending())
 	}
 }
 

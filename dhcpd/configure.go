@@ -62,7 +62,24 @@ func changeOf(delta *spec.Delta) (change lease.Change) {
 			change.Unwithhold = append(change.Unwithhold, addr)
 		}
 	}
+	for old, next := range spec.EditsOf[*spec.Rule](delta) {
+		change.Unfollow = append(change.Unfollow, hostsNamedBy(old)...)
+		change.Follow = append(change.Follow, hostsNamedBy(next)...)
+	}
 	return change
+}
+
+// hostsNamedBy takes a rule that may be nil.
+func hostsNamedBy(rule *spec.Rule) (hosts []lease.Host) {
+	if rule == nil {
+		return nil
+	}
+	for _, r := range rule.Hosts() {
+		for _, family := range r.Network.Families() {
+			hosts = append(hosts, hostOf(r, family))
+		}
+	}
+	return hosts
 }
 
 // reservedBy returns the address in each family of one of g's reservations, which may be nil.

@@ -64,12 +64,13 @@ func (req *request4) answer(r *responder, now Instant) (_ reply, wait bool) {
 
 	switch answer.Verdict {
 	case lease.Grant:
-		settings, whole := req.settingsFrom(n.settings4)
+		settings := req.settingsOf(n, r.latestHosts().gateway.ReservationOf(req.host.Network, req.host.MAC))
+		fitting, whole := req.settingsFrom(settings.options)
 		if !whole {
 			r.notice(now, n, problem.Warning(problem.DHCPReplyTooLarge,
-				"a client on network %s takes no reply over %d bytes, so it gets only some of dhcp.dns_servers, routes and dns_search", n.Name, req.maxReply()))
+				"a client on network %s takes no reply over %d bytes, so it gets only some of dhcp.dns_servers, routes, dns_search and the other options", n.Name, req.maxReply()))
 		}
-		return grant4{req, n, answer, settings}, false
+		return grant4{req, n, answer, hostSettings{fitting, settings.boot}}, false
 	case lease.Refuse:
 		r.pauseAfterNAK(now, req.host)
 		return nak4{req, server}, false

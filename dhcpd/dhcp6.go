@@ -65,7 +65,7 @@ func (req *request6) confirm(book *lease.Book, n *network) reply {
 		return reserved && owner != req.host
 	}
 	for _, addr := range req.asked {
-		if !n.Contains(addr) || isAnothers(addr) {
+		if !n.IsOnLink(addr) || isAnothers(addr) {
 			return status6{req, iana.StatusNotOnLink}
 		}
 	}

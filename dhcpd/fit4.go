@@ -1,6 +1,8 @@
 package dhcpd
 
 import (
+	"cmp"
+	"maps"
 	"math"
 	"slices"
 
@@ -18,10 +20,26 @@ const (
 	nonceSize = 3 + 30
 )
 
-// settingsByNeed starts with the options that a host can least do without.
+// settingsByNeed starts with the options that a host can least do without. Any others follow by code.
 var settingsByNeed = []dhcpv4.OptionCode{
 	dhcpv4.OptionSubnetMask, dhcpv4.OptionRouter, dhcpv4.OptionInterfaceMTU, dhcpv4.OptionDomainNameServer,
 	dhcpv4.OptionClasslessStaticRoute, dhcpv4.OptionDomainName, dhcpv4.OptionDNSDomainSearchList,
+}
+
+func codesByNeed(options dhcpv4.Options) []uint8 {
+	rank := func(code uint8) int {
+		if i := slices.IndexFunc(settingsByNeed, func(c dhcpv4.OptionCode) bool { return c.Code() == code }); i >= 0 {
+			return i
+		}
+		return len(settingsByNeed) + int(code)
+	}
+	return slices.SortedFunc(maps.Keys(options), func(a, b uint8) int { return cmp.Compare(rank(a), rank(b)) })
+}
+
+// asksFor is true of every option if the client lists none.
+func (req *request4) asksFor(code uint8) bool {
+	asked := req.Options.Get(dhcpv4.OptionParameterRequestList)
+	return asked == nil || slices.Contains(asked, code)
 }
 
 // maxReply is the size of the largest packet that the client takes (RFC 2132, section 9.10). One
@@ -34,7 +52,7 @@ func (req *request4) maxReply() int {
 	return max(int(size), minMessageSize)
 }
 
-// settingsFrom returns all of a network's settings if the client is sure to take them. Otherwise
+// settingsFrom returns all of a host's settings if the client is sure to take them. Otherwise
 // it returns those that it has asked for, as far as they fit, and whether that is all of them.
 func (req *request4) settingsFrom(all dhcpv4.Options) (_ dhcpv4.Options, whole bool) {
 	size := fixedSize
@@ -53,17 +71,16 @@ func (req *request4) settingsFrom(all dhcpv4.Options) (_ dhcpv4.Options, whole b
 		return all, true
 	}
 
-	asked := req.Options.Get(dhcpv4.OptionParameterRequestList)
 	chosen := dhcpv4.Options{}
 	whole = true
-	for _, code := range settingsByNeed {
-		value := all.Get(code)
+	for _, code := range codesByNeed(all) {
+		value := all[code]
 		switch {
-		case value == nil || asked != nil && !slices.Contains(asked, code.Code()):
+		case !req.asksFor(code):
 		case size+optionSize(value) > limit:
 			whole = false
 		default:
-			chosen[code.Code()] = value
+			chosen[code] = value
 			size += optionSize(value)
 		}
 	}

@@ -69,6 +69,28 @@ func (h *Hosts) locate(host lease.Host) netip.Addr {
 	return h.leases.Locate(host, h.reservedAddress(host))
 }
 
+// AddressesOf returns, sorted, all that a firewall rule which names the reservation applies to.
+func (h *Hosts) AddressesOf(r *spec.Reservation) (addresses []netip.Addr) {
+	for _, family := range r.Network.Families() {
+		host := hostOf(r, family)
+		addresses = append(addresses, h.leases.AddressesOf(host, h.reservedAddress(host))...)
+	}
+	return addresses
+}
+
+// Leased returns the address that a reservation's host holds, if it has a lease.
+func (h *Hosts) Leased(r *spec.Reservation, family spec.Family) netip.Addr {
+	l, _ := h.leases.LeaseOf(hostOf(r, family))
+	return l.Addr
+}
+
+// Under returns the same hosts under a gateway that is not yet in force.
+func (h *Hosts) Under(g *spec.Gateway) *Hosts {
+	next := *h
+	next.gateway = g
+	return &next
+}
+
 // Whereabouts is where a reservation's host is, and where it should be.
 type Whereabouts struct {
 	Reserved, Current netip.Addr
@@ -81,9 +103,7 @@ func (h *Hosts) Whereabouts(r *spec.Reservation, family spec.Family) Whereabouts
 	host := hostOf(r, family)
 	w := Whereabouts{Reserved: h.gateway.Address(r, family), Move: h.leases.MoveOf(h.clock.instant(), host)}
 	w.Blocker = h.leases.Blocker(w.Reserved)
-	if l, ok := h.leases.LeaseOf(host); ok {
-		w.Current = l.Addr
-	}
+	w.Current = h.Leased(r, family)
 	return w
 }
 

@@ -33,7 +33,7 @@ const (
 // nudge speaks unasked to a host that has to move. DHCPv6 has Reconfigure for that, but only dhcpcd obeys it.
 func (r *responder) nudge(now Instant, n lease.Nudge) {
 	switch {
-	case n.Family != spec.IPv4:
+	case n.Family != spec.IPv4, r.ignores(n.Host):
 	case n.Overdue:
 		r.pauseAfterNAK(now, n.Host)
 		r.outbox.replies = append(r.outbox.replies, lateNAK{n.Record})

@@ -27,7 +27,7 @@ type grant4 struct {
 	*request4
 	network  *network
 	granted  lease.Answer
-	settings dhcpv4.Options
+	settings hostSettings
 }
 
 func (g grant4) frames() []frame {
@@ -73,7 +73,9 @@ func (g grant4) encode() encoded4 {
 	if !g.granted.Nonce.IsZero() {
 		m.UpdateOption(authentication(carriesNonce, g.granted.Nonce))
 	}
-	maps.Copy(m.Options, g.settings)
+	m.ServerIPAddr = g.settings.boot.server.AsSlice()
+	m.BootFileName = g.settings.boot.name
+	maps.Copy(m.Options, g.settings.options)
 	return encoded4{kind, g.network.Address, m.ToBytes()}
 }
 

@@ -129,7 +129,7 @@ func (r *responder) takeWork(now Instant) {
 		}
 		r.outbox.probes = append(r.outbox.probes, work.Probes...)
 		r.outbox.events = append(r.outbox.events, work.Events...)
-		r.outbox.rerouted = r.outbox.rerouted || work.Vacated || len(work.Rerouted) > 0
+		r.outbox.rerouted = r.outbox.rerouted || work.NeedsDataplane || len(work.Rerouted) > 0
 		r.outbox.changed = r.outbox.changed || work.Changed
 
 		if len(work.Wake) == 0 {
@@ -172,7 +172,8 @@ func (r *responder) receive(now Instant, host lease.Host, req request) {
 // wake tries to answer the host's waiting request, if it has one.
 func (r *responder) wake(now Instant, host lease.Host) {
 	w, ok := r.waiting[host]
-	if !ok {
+	if !ok || r.ignores(host) {
+		delete(r.waiting, host)
 		return
 	}
 	reply, wait := w.answer(r, now)
@@ -185,6 +186,11 @@ func (r *responder) wake(now Instant, host lease.Host) {
 	if reply != nil {
 		r.outbox.replies = append(r.outbox.replies, reply)
 	}
+}
+
+func (r *responder) ignores(host lease.Host) bool {
+	n := r.networks[host.Network]
+	return n != nil && n.DHCP.Ignores(host.MAC)
 }
 
 // pauseAfterNAK holds back the next offer to a host that has an address to drop.

@@ -158,9 +158,9 @@ func (r *rig) pass(d time.Duration) [][]byte {
 
 // settle plays the disk and the dataplane until neither has work, and returns the packets sent since it last did.
 func (r *rig) settle() [][]byte {
-	for r.writer.Pending() || len(r.Vacancies()) > 0 {
+	for r.writer.Pending() || len(r.Pending().Vacancies)+len(r.Pending().Arrivals) > 0 {
 		r.writer.CommitBatch()
-		r.Cleared(r.Vacancies())
+		r.Cleared(r.Pending())
 	}
 	sent := r.sent
 	r.sent = nil

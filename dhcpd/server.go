@@ -37,6 +37,8 @@ type (
 	Instant = lease.Instant
 	// Vacancy is an address that goes to nobody until it is Cleared.
 	Vacancy = lease.Vacancy
+	// Arrival is a lease that is not acknowledged until it is Cleared.
+	Arrival = lease.Arrival
 	// Move is why a host is not yet where it should be.
 	Move = lease.Move
 	// Usage is the use of a pool.
@@ -47,7 +49,7 @@ type (
 
 // Events is how the server calls for attention. Hosts already shows what a call is about. None of them may block.
 type Events struct {
-	Rerouted func() // Locate or Vacancies may answer differently
+	Rerouted func() // Locate, AddressesOf or Pending may answer differently
 	Changed  func() // a status may read differently
 
 	Moved    func(took time.Duration)
@@ -120,15 +122,26 @@ func (s *Server) Close() error {
 // Hosts returns the latest view of the hosts. It takes no lock.
 func (s *Server) Hosts() *Hosts { return s.responder.published.Load() }
 
-// Vacancies lists the addresses that go to nobody until they are Cleared.
-// Call it before Hosts, so that the view knows of every host that has left one.
-func (s *Server) Vacancies() []Vacancy { return inspect(s.responder, (*lease.Book).Vacancies) }
+// Pending is what waits for the dataplane.
+type Pending struct {
+	Vacancies []Vacancy
+	Arrivals  []Arrival
+}
 
-// Cleared frees vacancies that no translation leads to any more.
-func (s *Server) Cleared(vacancies []Vacancy) {
-	if len(vacancies) > 0 {
-		s.update(func(Instant) { s.responder.book.Cleared(vacancies) })
+// Pending returns that. Call it before Hosts, so that the view knows of every host that has left or taken one of the addresses.
+func (s *Server) Pending() Pending {
+	return inspect(s.responder, func(b *lease.Book) Pending { return Pending{b.Vacancies(), b.Arrivals()} })
+}
+
+// Cleared says that the dataplane follows such a view: nothing leads to the vacancies, and the rules cover the arrivals.
+func (s *Server) Cleared(p Pending) {
+	if len(p.Vacancies)+len(p.Arrivals) == 0 {
+		return
 	}
+	s.update(func(Instant) {
+		s.responder.book.Cleared(p.Vacancies)
+		s.responder.book.Admitted(p.Arrivals)
+	})
 }
 
 // update runs change under the responder's lock, and then does what that gave rise to.

@@ -1,6 +1,7 @@
 package dhcpd
 
 import (
+	"maps"
 	"net"
 	"net/netip"
 
@@ -22,7 +23,7 @@ func settings4(n *spec.Network) dhcpv4.Options {
 		options.Update(dhcpv4.OptClasslessStaticRoute(classlessRoutes(n)...))
 	}
 	if n.DHCP.PushDNS {
-		if servers := dnsServers(n, spec.IPv4); len(servers) > 0 {
+		if servers := ofFamily(n.DHCP.DNSServers, spec.IPv4); len(servers) > 0 {
 			options.Update(dhcpv4.OptDNS(servers...))
 		}
 		options.Update(dhcpv4.OptDomainName(n.Domain))
@@ -31,7 +32,42 @@ func settings4(n *spec.Network) dhcpv4.Options {
 	if n.DHCP.MTU != 0 {
 		options.Update(dhcpv4.Option{Code: dhcpv4.OptionInterfaceMTU, Value: dhcpv4.Uint16(n.DHCP.MTU)})
 	}
+	if servers := ofFamily(n.DHCP.NTPServers, spec.IPv4); len(servers) > 0 {
+		options.Update(dhcpv4.OptNTPServers(servers...))
+	}
+	maps.Copy(options, n.DHCP.OptionsFor(nil))
 	return options
+}
+
+// hostSettings is what one host is told besides its address.
+type hostSettings struct {
+	options dhcpv4.Options // may be the network's own map
+	boot    bootFile
+}
+
+// settingsOf takes a nil reservation for a host that has none.
+func (req *request4) settingsOf(n *network, reserved *spec.Reservation) hostSettings {
+	var overrides *spec.Overrides
+	if reserved != nil {
+		overrides = reserved.Overrides
+	}
+	s := hostSettings{n.settings4, req.bootFile(n.DHCP.BootFor(overrides), n.Address)}
+
+	own := dhcpv4.Options{}
+	if overrides != nil {
+		maps.Copy(own, n.DHCP.OptionsFor(overrides))
+	}
+	if reserved != nil && n.DHCP.PushHostname {
+		own.Update(dhcpv4.OptHostName(string(reserved.Name)))
+	}
+	if s.boot.name != "" && req.asksFor(dhcpv4.OptionBootfileName.Code()) { // the header has it for the others
+		own.Update(dhcpv4.OptBootFileName(s.boot.name))
+	}
+	if len(own) > 0 {
+		s.options = maps.Clone(s.options)
+		maps.Copy(s.options, own)
+	}
+	return s
 }
 
 // classlessRoutes repeats the default route, because a client that gets these ignores the router option (RFC 3442).
@@ -50,21 +86,30 @@ func classlessRoutes(n *spec.Network) (routes []*dhcpv4.Route) {
 
 // settings6 is settings4 for DHCPv6. Routes and the MTU go in router advertisements.
 func settings6(n *spec.Network) (options dhcpv6.Options) {
-	if !n.DHCP.PushDNS {
-		return nil
+	if n.DHCP.PushDNS {
+		if servers := ofFamily(n.DHCP.DNSServers, spec.IPv6); len(servers) > 0 {
+			options.Add(dhcpv6.OptDNS(servers...))
+		}
+		options.Add(dhcpv6.OptDomainSearchList(&rfc1035label.Labels{Labels: n.DHCP.DNSSearch}))
 	}
-	if servers := dnsServers(n, spec.IPv6); len(servers) > 0 {
-		options.Add(dhcpv6.OptDNS(servers...))
+
+	// RFC 5908 has an option for each server. dhclient knows only the older list of RFC 4075.
+	var list []byte
+	for _, server := range ofFamily(n.DHCP.NTPServers, spec.IPv6) {
+		options.Add(&dhcpv6.OptNTPServer{Suboptions: dhcpv6.Options{new(dhcpv6.NTPSuboptionSrvAddr(server))}})
+		list = append(list, server...)
 	}
-	options.Add(dhcpv6.OptDomainSearchList(&rfc1035label.Labels{Labels: n.DHCP.DNSSearch}))
+	if list != nil {
+		options.Add(&dhcpv6.OptionGeneric{OptionCode: dhcpv6.OptionSNTPServerList, OptionData: list})
+	}
 	return options
 }
 
-func dnsServers(n *spec.Network, family spec.Family) (servers []net.IP) {
-	for _, addr := range n.DHCP.DNSServers {
+func ofFamily(addrs []netip.Addr, family spec.Family) (ips []net.IP) {
+	for _, addr := range addrs {
 		if spec.FamilyOf(addr) == family {
-			servers = append(servers, addr.AsSlice())
+			ips = append(ips, addr.AsSlice())
 		}
 	}
-	return servers
+	return ips
 }

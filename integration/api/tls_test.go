@@ -160,3 +160,29 @@ func TestTheExampleControlPlanePublishesAVM(t *testing.T) {
 	Mentions(t, publish("db", MacA, "10.77.0.20", "2023").Exits(0), "generation 3, 0 changes")
 	Mentions(t, publish("cache", MacC, "10.77.0.22", "2023").Exits(1), "CONFLICT forwards[cache].public_port")
 }
+
+func TestAWriteThatWouldCutOffItsOwnCallerIsRefused(t *testing.T) {
+	gw, ca := startListening(t)
+	api := pb.NewGatewayServiceClient(remoteConn(gw, credentials.NewTLS(clientTLS(gw, ca, ca.Issue("control-plane")))))
+	apply := func(part string) error {
+		_, err := api.Apply(Patiently(t), &pb.ApplyRequest{Spec: NewSpec(FromYAML(part))})
+		return err
+	}
+	const closed = "firewall: {default_local: drop}\n"
+	for part, culprit := range map[string]string{
+		closed: "firewall.default_local",
+		closed + "firewall_rules: [{name: api, direction: local, protocol: tcp, ports: 7443, sources: 198.51.100.0/24}]": "firewall.default_local",
+		"firewall_rules: [{name: none, direction: local, action: reject, protocol: tcp}]":                                "firewall_rules[none]",
+	} {
+		err := apply(part)
+		Equal(t, "the code", status.Code(err), codes.FailedPrecondition)
+		Mentions(t, err.Error(), culprit, "would cut off this caller, at 203.0.113.1", "7443")
+	}
+	Equal(t, "the generation", gw.Spec().GetGeneration(), 0)
+
+	open := closed + "firewall_rules: [{name: api, direction: local, protocol: tcp, ports: 7443, sources: 203.0.113.1}]"
+	Check(t, apply(open))
+	_, err := api.Update(Patiently(t), &pb.UpdateRequest{Delete: &pb.ResourceNames{FirewallRules: []string{"api"}}})
+	Equal(t, "the code of deleting the caller's rule", status.Code(err), codes.FailedPrecondition)
+	gw.Apply(FromYAML(closed)) // the socket cannot be cut off
+}

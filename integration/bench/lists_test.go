@@ -27,6 +27,20 @@ func (l growingList) name() string {
 	return l.path + "," + l.shape
 }
 
+func nthOption(i int) *pb.DhcpOption { return &pb.DhcpOption{Code: uint32(150 + i), Text: "x"} }
+
+func addressOption(n int) []*pb.DhcpOption {
+	return []*pb.DhcpOption{{Code: 150, Ips: listOf(n, nthSource)}}
+}
+
+func withOptions(reservations int, options []*pb.DhcpOption) *pb.Spec {
+	return &pb.Spec{Reservations: listOf(reservations, func(i int) *pb.Reservation {
+		r := nthReservation(i)
+		r.Options = options
+		return r
+	})}
+}
+
 var growingLists = []growingList{
 	{"uplink.addresses", "", 2000, func(n int) proto.Message { return ExtraAddresses(listOf(n, nthPublic)...) }},
 	{"uplink.addresses", "very many", 20_000, func(n int) proto.Message { return ExtraAddresses(listOf(n, nthPublic)...) }},
@@ -42,7 +56,15 @@ var growingLists = []growingList{
 	{"networks.dhcp.relays", "", 60, func(n int) proto.Message {
 		return &pb.Dhcp{Relays: listOf(n, func(i int) string { return nthReservation(i).GetMac() })}
 	}},
-	// A DHCP reply has room for no more of these three.
+	{"networks.dhcp.ignore", "", 4000, func(n int) proto.Message {
+		return &pb.Dhcp{Ignore: listOf(n, func(i int) string { return nthReservation(i).GetMac() })}
+	}},
+	// A DHCP reply has room for no more of these.
+	{"networks.dhcp.ntp_servers", "", 200, func(n int) proto.Message { return &pb.Dhcp{NtpServers: listOf(n, nthSource)} }},
+	{"networks.dhcp.options", "", 100, func(n int) proto.Message { return &pb.Dhcp{Options: listOf(n, nthOption)} }},
+	{"networks.dhcp.options.ips", "", 200, func(n int) proto.Message { return &pb.Dhcp{Options: addressOption(n)} }},
+	{"reservations.options", "ten each", 60_000, func(n int) proto.Message { return withOptions(n, listOf(10, nthOption)) }},
+	{"reservations.options.ips", "ten each", 60_000, func(n int) proto.Message { return withOptions(n, addressOption(10)) }},
 	{"networks.dhcp.dns_servers", "", 200, func(n int) proto.Message { return &pb.Dhcp{DnsServers: listOf(n, nthSource)} }},
 	{"networks.dhcp.dns_search", "", 100, func(n int) proto.Message {
 		return &pb.Dhcp{DnsSearch: listOf(n, func(i int) string { return fmt.Sprint("d", i) })}
@@ -94,7 +116,47 @@ var growingLists = []growingList{
 	{"firewall_rules.destinations", "", 50_000, func(n int) proto.Message { return twoRules(&pb.FirewallRule{Destinations: listOf(n, nthSource)}) }},
 	{"firewall_rules.ports", "", 30_000, func(n int) proto.Message { return twoRules(&pb.FirewallRule{Ports: listOf(n, nthPort)}) }},
 
+	{"firewall_rules", "naming 50 hosts each", 1000, func(n int) proto.Message {
+		return &pb.Spec{Reservations: listOf(50*n, nthReservation), FirewallRules: listOf(n, func(i int) *pb.FirewallRule {
+			hosts := listOf(50, func(j int) string { return "reservation:" + nthReservation(50*i+j).GetName() })
+			return &pb.FirewallRule{Name: fmt.Sprint("rule", i), Direction: "egress", Action: "drop", Sources: hosts}
+		})}
+	}},
+
+	{"networks.nat.exempt", "", 4000, func(n int) proto.Message { return NATOf(&pb.NetworkNat{Exempt: listOf(n, nthSource)}) }},
+	{"networks.routed_subnets", "", 1000, func(n int) proto.Message {
+		return &pb.Network{RoutedSubnets: listOf(n, func(i int) *pb.RoutedSubnet {
+			return &pb.RoutedSubnet{Subnet: nthAddress("100.64.0.0", 512*i) + "/24", Via: nthReservation(i).GetIp()}
+		})}
+	}},
+	{"networks.dns.clients", "", 4000, func(n int) proto.Message { return &pb.Network{Dns: &pb.NetworkDns{Clients: listOf(n, nthSource)}} }},
+	{"networks.dns.sees", "", 60, func(n int) proto.Message { return seeingEachOther(n) }},
+	{"dns.zones", "", 1000, func(n int) proto.Message { return zonesWith(n, 1) }},
+	{"dns.zones.upstreams", "ten each", 1000, func(n int) proto.Message { return zonesWith(n, 10) }},
+	{"dns_records", "", 60_000, func(n int) proto.Message { return recordsWith(n, 1) }},
+	{"dns_records.values", "ten each", 60_000, func(n int) proto.Message { return recordsWith(n, 10) }},
+	{"dns_records.networks", "", 60_000, func(n int) proto.Message { return recordsWith(n, 1, "app") }},
 	{"dns.upstreams", "", 50_000, func(n int) proto.Message { return &pb.Spec{Dns: &pb.Dns{Upstreams: listOf(n, nthSource)}} }},
+}
+
+func zonesWith(n, upstreams int) *pb.Spec {
+	return &pb.Spec{Dns: &pb.Dns{Zones: listOf(n, func(i int) *pb.DnsZone {
+		return &pb.DnsZone{Domain: fmt.Sprint("zone", i), Upstreams: listOf(upstreams, nthSource)}
+	})}}
+}
+
+func recordsWith(n, values int, networks ...string) *pb.Spec {
+	return &pb.Spec{DnsRecords: listOf(n, func(i int) *pb.DnsRecord {
+		return &pb.DnsRecord{Name: fmt.Sprint("r", i), Host: fmt.Sprint("r", i, ".priv"), Values: listOf(values, nthSource), Networks: networks}
+	})}
+}
+
+func seeingEachOther(n int) *pb.Spec {
+	networks := listOf(n, nthNetwork)
+	for _, network := range networks {
+		network.Dns = &pb.NetworkDns{Sees: listOf(n, func(i int) string { return networks[i].GetName() })}
+	}
+	return &pb.Spec{Networks: networks}
 }
 
 func nthPublic(n int) string { return nthAddress("198.18.0.1", n) }

@@ -35,7 +35,7 @@ type series struct {
 func (s *series) add(sample float64) { s.samples = append(s.samples, sample) }
 
 func (s *series) quantile(q float64) float64 {
-	return slices.Sorted(slices.Values(s.samples))[int(q*float64(len(s.samples)))]
+	return slices.Sorted(slices.Values(s.samples))[min(int(q*float64(len(s.samples))), len(s.samples)-1)]
 }
 
 func (s *series) median() float64 { return s.quantile(0.5) }

@@ -3,6 +3,7 @@
 package machine
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -150,6 +151,34 @@ func clearNewerFields(spec *pb.Spec) {
 	if uplink := spec.GetUplink(); uplink != nil {
 		uplink.Primary = ""
 	}
+	if firewall := spec.GetFirewall(); firewall != nil {
+		firewall.DefaultLocal = ""
+	}
+	if dns := spec.GetDns(); dns != nil {
+		spec.Dns = &pb.Dns{Upstreams: dns.GetUpstreams()}
+	}
+	spec.DnsRecords = nil
+	spec.Forwards = slices.DeleteFunc(spec.GetForwards(), func(f *pb.Forward) bool { return strings.HasPrefix(f.GetName(), "routed") })
+	for _, n := range spec.GetNetworks() {
+		n.RoutedSubnets = nil
+		n.Dns = nil
+		n.Nat = cmp.Or(n.GetNat(), &pb.NetworkNat{})
+		n.Nat.Exempt = nil
+		dhcp := n.GetDhcp()
+		n.Dhcp = &pb.Dhcp{Enabled: dhcp.Enabled, Pool: dhcp.GetPool(), LeaseTime: dhcp.GetLeaseTime()}
+	}
+	for _, r := range spec.GetReservations() {
+		r.Boot = nil
+		r.Options = nil
+	}
+	isName := func(entry string) bool {
+		return strings.HasPrefix(entry, "network:") || strings.HasPrefix(entry, "reservation:")
+	}
+	for _, r := range spec.GetFirewallRules() {
+		r.Direction = strings.Replace(r.GetDirection(), "local", "ingress", 1)
+		r.Sources = slices.DeleteFunc(slices.Clone(r.GetSources()), isName)
+		r.Destinations = slices.DeleteFunc(slices.Clone(r.GetDestinations()), isName)
+	}
 }
 
 // takesAForwardsPort finds the write that is now refused on purpose: it puts two forwards on
@@ -177,6 +206,7 @@ func TestRandomUpdatesAreAnsweredAsEachReleaseDid(t *testing.T) {
 		request := drawUpdate(random, spec)
 		for step := range 2 * *randomSteps {
 			clearNewerFields(request.GetUpsert())
+			request.Delete.DnsRecords = nil
 			if takesAForwardsPort(current.Gateway, request) {
 				request = drawUpdate(random, spec)
 				continue

@@ -36,6 +36,7 @@ var resourceDrawers = []struct {
 	{"forwards", 5, (*updateDraw).forward},
 	{"static_nats", 2, (*updateDraw).staticNAT},
 	{"firewall_rules", 3, (*updateDraw).rule},
+	{"dns_records", 2, (*updateDraw).record},
 }
 
 // drawUpdate returns an Update of one or several things. It need not be valid.
@@ -162,7 +163,8 @@ func (d *updateDraw) replaceSetting() {
 	case 1:
 		upsert.Nat = other.GetNat()
 	case 2:
-		upsert.Dns = &pb.Dns{Upstreams: OneOf(d.SpecDraw, nil, []string{"198.51.100.53", fmt.Sprint("198.51.100.7:", 5300+d.IntN(9))})}
+		upsert.Dns = other.GetDns()
+		upsert.Dns.Upstreams = OneOf(d.SpecDraw, nil, []string{"198.51.100.53", fmt.Sprint("198.51.100.7:", 5300+d.IntN(9))})
 	default:
 		upsert.Uplink = other.GetUplink()
 	}
@@ -322,8 +324,21 @@ func (d *updateDraw) staticNAT() resource {
 	return s
 }
 
+// withCurrentNames returns a draw whose resources may name the current spec's.
+func (d *updateDraw) withCurrentNames() *SpecDraw {
+	return &SpecDraw{Rand: d.Rand, Spec: proto.CloneOf(&pb.Spec{Networks: d.Spec.GetNetworks(), Reservations: d.Spec.GetReservations()})}
+}
+
+func (d *updateDraw) record() resource {
+	other := d.withCurrentNames()
+	for len(other.Spec.GetDnsRecords()) == 0 {
+		other.DNS()
+	}
+	return OneOf(d.SpecDraw, other.Spec.GetDnsRecords()...)
+}
+
 func (d *updateDraw) rule() resource {
-	other := &SpecDraw{Rand: d.Rand, Spec: &pb.Spec{}}
+	other := d.withCurrentNames()
 	for len(other.Spec.GetFirewallRules()) == 0 {
 		other.Firewall()
 	}

@@ -319,9 +319,14 @@ func (h *history) matchesAFreshAgent() {
 	Equal(h.t, "the kernel, against a fresh agent's", kernel, kernelAndRoutes(h.fresh.Gateway))
 	if !h.t.Failed() {
 		EventuallyEqual(h.t, "the warnings, against a fresh agent's", func() (got, want []*pb.Warning) {
-			return h.gw.Status().GetWarnings(), h.fresh.Status().GetWarnings()
+			return lastingWarnings(h.gw.Status()), lastingWarnings(h.fresh.Status())
 		})
 	}
+}
+
+// lastingWarnings leaves out the one that is meant to depend on history.
+func lastingWarnings(s *pb.Status) []*pb.Warning {
+	return slices.DeleteFunc(s.GetWarnings(), func(w *pb.Warning) bool { return w.GetReason() == "RULE_NAMES_ADDRESS" })
 }
 
 func (h *history) startAFreshAgent() {

@@ -46,7 +46,8 @@ var packetFamilies = []packetFamily{{
 	unnamed: []string{"10.88.1.5"},
 	nowhere: "100.64.0.1",
 	hostsOf: func(subnet string) []string {
-		return []string{subnet + "20", subnet + "21", subnet + "22", subnet + "30", subnet + "31"}
+		routed, _ := RoutedStems(subnet)
+		return []string{subnet + "20", subnet + "21", subnet + "22", subnet + "30", subnet + "31", routed + "30"}
 	},
 	icmp: ICMP4, icmpTypes: []uint8{EchoRequest4, EchoRequest4, TimestampRequest, 0}, icmpMessage: ICMPMessage,
 }, {
@@ -57,7 +58,8 @@ var packetFamilies = []packetFamily{{
 	nowhere: "3fff::1",
 	hostsOf: func(subnet string) []string {
 		stem := Stem6(subnet)
-		return []string{stem + "20", stem + "21", stem + "22", stem + "30", stem + "31"}
+		_, routed := RoutedStems(subnet)
+		return []string{stem + "20", stem + "21", stem + "22", stem + "30", stem + "31", routed + "30"}
 	},
 	// An echo request twice, a node information query, an echo reply and packet too big. The lab mends the checksum.
 	icmp: lab.ICMPv6, icmpTypes: []uint8{128, 128, 139, 129, 2}, icmpMessage: ICMPMessage,
@@ -262,8 +264,9 @@ func (w *witness) verify(c trial, e *pb.ExplainResponse) {
 			Equal(t, "the count of "+resource, len(moved(func(name string) bool { return name == resource })), 1)
 		}
 	}
-	// The kernel answers only a packet whose checksum it can verify.
-	if e.GetVerdict() == pb.Verdict_VERDICT_REJECT && c.Protocol != Unassigned {
+	// The kernel answers only a packet whose checksum it can verify, and whose sender it has a route to.
+	_, noWayBack := w.Lab.Gateway.Netlink.RouteGet(c.From.Addr().AsSlice())
+	if e.GetVerdict() == pb.Verdict_VERDICT_REJECT && c.Protocol != Unassigned && noWayBack == nil {
 		Eventually(t, "the sender is told", func() bool {
 			link, _ := w.arrival(c.Refusal)
 			return link != ""
@@ -358,6 +361,7 @@ func everyOutcome() []string {
 		"DROP internal DEFAULT_ROUTE_ELSEWHERE", "DROP ingress NO_ROUTE",
 		"DROP ingress FIREWALL_RULE", "DROP egress FIREWALL_RULE", "DROP internal FIREWALL_RULE",
 		"REJECT ingress FIREWALL_RULE", "REJECT egress FIREWALL_RULE", "REJECT internal FIREWALL_RULE",
+		"LOCAL local", "DROP local LOCAL_DEFAULT", "DROP local FIREWALL_RULE", "REJECT local FIREWALL_RULE",
 	} {
 		outcomes = append(outcomes, "ip4 "+outcome)
 		if outcome != "DROP NO_OUTBOUND" { // the lab's uplink always has an IPv6 address to leave from
@@ -397,6 +401,13 @@ func (w *witness) try(d *SpecDraw, wanted []string, sendAll bool) (outcomes []st
 	for _, n := range d.Spec.GetNetworks() {
 		// Or the agent would find the mute hosts on reserved addresses, and close forwards between a question and its packet.
 		n.Dhcp.Probe = new(false)
+	}
+	for _, r := range d.Spec.GetReservations() {
+		// Explain takes a routed subnet's packet to come from its router.
+		isRouter := func(routed *pb.RoutedSubnet) bool { return routed.GetReservation() == r.GetName() }
+		if slices.ContainsFunc(d.Spec.GetNetworks(), func(n *pb.Network) bool { return slices.ContainsFunc(n.GetRoutedSubnets(), isRouter) }) {
+			r.Mac = MacA
+		}
 	}
 	_, err := w.API.Apply(Patiently(w.T), &pb.ApplyRequest{Spec: d.Spec})
 	Check(w.T, err)

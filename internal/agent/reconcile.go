@@ -35,17 +35,16 @@ func (a *Agent) reconcile(stored store.State, delta *spec.Delta) *status.Snapsho
 	}
 	last := a.current.Load()
 
-	// The vacancies come first, so that the view knows of every host that has left one.
-	vacancies := a.dhcp.Vacancies()
+	pending := a.dhcp.Pending() // first, so that the view has all of it
 	hosts := a.dhcp.Hosts()
 	goal := dataplane.Goal{Delta: delta, Hosts: hosts}
 	goal.Rerouted.Names, goal.Rerouted.All = hosts.ReroutedSince(last.PlannedHosts)
-	goal.Vacated, goal.Departed = addressesOf(vacancies)
+	goal.Vacated, goal.Departed = addressesOf(pending.Vacancies)
 
 	kernel, err := a.kernel.Reconcile(goal)
 	services := a.serveHosts(stored.Gateway, kernel)
 	if kernel.InForce() {
-		a.dhcp.Cleared(vacancies)
+		a.dhcp.Cleared(pending)
 	}
 	if err == nil && len(services) == 0 {
 		a.retry.succeeded()
@@ -96,15 +95,15 @@ func counted(activity status.Activity, pass *dataplane.Result) status.Activity {
 // serveHosts runs DHCP and DNS on the networks that are ready, and returns why it cannot on any.
 func (a *Agent) serveHosts(g *spec.Gateway, kernel *dataplane.Result) map[*spec.Network]*problem.Problem {
 	links := map[spec.Name]dhcpd.Link{}
-	var zones []dnsd.Zone
+	var served []dnsd.Network
 	for _, n := range kernel.Networks {
 		if n.Ready {
 			links[n.Spec.Name.Key()] = dhcpd.Link{Index: int(n.Link.Index), MAC: n.Link.MAC, Carrier: n.Link.Carrier, IPv6: n.IPv6}
 		}
-		zones = append(zones, a.zoneOf(n))
+		served = append(served, a.dnsOf(n))
 	}
 	dhcpErrs := a.dhcp.Serve(links)
-	dnsErrs := a.dns.Configure(zones, g.DNS().Upstreams)
+	dnsErrs := a.dns.Configure(dnsd.Config{Gateway: g, Uplink: int(kernel.Uplink.Link.Index), Networks: served})
 
 	failures := map[*spec.Network]*problem.Problem{}
 	for _, n := range g.Networks() {
@@ -115,19 +114,17 @@ func (a *Agent) serveHosts(g *spec.Gateway, kernel *dataplane.Result) map[*spec.
 	return failures
 }
 
-func (a *Agent) zoneOf(state dataplane.Network) dnsd.Zone {
+func (a *Agent) dnsOf(state dataplane.Network) dnsd.Network {
 	n := state.Spec
-	zone := dnsd.Zone{
-		Network: n.Name.Key(), Link: int(state.Link.Index), Prefixes: n.Prefixes(), Domain: n.Domain, Recurse: n.Masquerade,
-		Hosts: a.dhcp.Directory(n), IsOneHost: n.DHCP.IsOneHost, BehindRouter: !state.OnLink,
+	served := dnsd.Network{Network: n, Link: int(state.Link.Index), Hosts: a.dhcp.Directory(n), BehindRouter: !state.OnLink}
+	if !n.DNS.Enabled || !state.Ready {
+		return served
 	}
-	if state.Ready {
-		zone.Addresses = append(zone.Addresses, n.Address)
+	served.Addresses = append(served.Addresses, n.Address)
+	if state.IPv6 {
+		served.Addresses = append(served.Addresses, n.IPv6.Address)
 	}
-	if state.Ready && state.IPv6 {
-		zone.Addresses = append(zone.Addresses, n.IPv6.Address)
-	}
-	return zone
+	return served
 }
 
 func serviceProblem(dhcpErr, dnsErr error) *problem.Problem {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/gwagent/gwagent/dataplane"
 	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/status"
 	"github.com/gwagent/gwagent/internal/store"
@@ -28,10 +29,14 @@ var (
 // Write is what Apply and Update have in common.
 type Write struct {
 	Caller             string
+	Connection         Connection // zero for a caller on the Unix socket
 	ValidateOnly       bool
 	ExpectedGeneration *uint64
 	StoreID            string
 }
+
+// Connection is the two ends of a caller's TCP connection.
+type Connection = dataplane.Connection
 
 // Result is the outcome of a write.
 type Result struct {
@@ -117,7 +122,8 @@ func (a *Agent) writeInTurn(w Write, edit edit) (outcome, error) {
 	}
 
 	if len(delta.Edits) > 0 {
-		state = store.State{StoreID: state.StoreID, Generation: state.Generation + 1, Gateway: delta.New}
+		leftBehind := delta.LeftBehind(state.LeftBehind, a.dhcp.Hosts().Leased)
+		state = store.State{StoreID: state.StoreID, Generation: state.Generation + 1, Gateway: delta.New, LeftBehind: leftBehind}
 		o.Generation = state.Generation
 	}
 	if err := a.save(state, delta); err != nil {
@@ -155,5 +161,19 @@ func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, e
 	if len(conflicts) > 0 {
 		return nil, fmt.Errorf("%w: %w", ErrMachine, conflicts)
 	}
-	return delta.WithPins(pins), nil
+	delta = delta.WithPins(pins)
+	return delta, a.checkCaller(w.Connection, delta.New)
+}
+
+// checkCaller refuses a gateway that would lock its own caller out.
+func (a *Agent) checkCaller(connection Connection, g *spec.Gateway) (err error) {
+	if !connection.From.IsValid() || !g.FiltersLocal() {
+		return nil
+	}
+	var conflicts spec.Violations
+	a.onLoop(func() { conflicts, err = a.kernel.CheckCaller(connection, g, a.dhcp.Hosts().Under(g)) })
+	if len(conflicts) > 0 {
+		return fmt.Errorf("%w: %w", ErrMachine, conflicts)
+	}
+	return err
 }

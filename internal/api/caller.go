@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
+	"github.com/gwagent/gwagent/internal/agent"
 	"github.com/gwagent/gwagent/internal/mtls"
 )
 
@@ -87,4 +89,19 @@ func callerOf(ctx context.Context) string {
 		return "cert:" + mtls.PeerName(info.State)
 	}
 	return fmt.Sprint("uid:", p.AuthInfo.(unixCaller).uid)
+}
+
+// connectionOf returns zero for a caller on the Unix socket.
+func connectionOf(ctx context.Context) agent.Connection {
+	p, _ := peer.FromContext(ctx)
+	return agent.Connection{From: tcpEnd(p.Addr), To: tcpEnd(p.LocalAddr)}
+}
+
+func tcpEnd(addr net.Addr) netip.AddrPort {
+	tcp, isTCP := addr.(*net.TCPAddr)
+	if !isTCP {
+		return netip.AddrPort{}
+	}
+	end := tcp.AddrPort()
+	return netip.AddrPortFrom(end.Addr().Unmap().WithZone(""), end.Port())
 }

@@ -46,6 +46,7 @@ func (s *service) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.ApplyRes
 	}
 	write := agent.Write{
 		Caller:             callerOf(ctx),
+		Connection:         connectionOf(ctx),
 		ValidateOnly:       req.ValidateOnly,
 		ExpectedGeneration: req.ExpectedGeneration,
 		StoreID:            req.StoreId,
@@ -63,6 +64,7 @@ func (s *service) Update(ctx context.Context, req *pb.UpdateRequest) (*pb.Update
 	}
 	write := agent.Write{
 		Caller:             callerOf(ctx),
+		Connection:         connectionOf(ctx),
 		ValidateOnly:       req.ValidateOnly,
 		ExpectedGeneration: req.ExpectedGeneration,
 		StoreID:            req.StoreId,

@@ -15,6 +15,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/gwagent/gwagent/internal/spec"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // Every test runs on loopback: network "app" is 127.1.0.0/24, "web" is
@@ -47,26 +48,33 @@ func addrs(texts ...string) (all []netip.Addr) {
 	return all
 }
 
-func byAddress(spec.MAC) bool { return false }
-
-func app() Zone {
-	return Zone{
-		Network: "app", Link: loopback, Addresses: addrs(appDNS), Domain: "priv", Recurse: true, IsOneHost: byAddress,
-		Prefixes: []netip.Prefix{netip.MustParsePrefix("127.1.0.0/24"), netip.MustParsePrefix("fd00:1::/64")},
-		Hosts: directory{
-			"db":       addrs("127.1.0.3"),
-			"cache.eu": addrs("127.1.0.4", "fd00:1::4"),
-			"a..b":     addrs("127.1.0.5"),
-		},
-	}
+// onLoopback makes a network by hand, since no spec may have its subnet.
+func onLoopback(name spec.Name, subnet string, ipv6 *spec.IPv6Settings, hosts directory) Network {
+	n := &spec.Network{Meta: spec.Meta{Name: name}, Subnet: netip.MustParsePrefix(subnet), IPv6: ipv6, Domain: "priv", Masquerade: true}
+	n.Address = n.Hosts().From()
+	n.Ranges = spec.RangesOf(n.Prefixes()...)
+	return Network{Network: n, Link: loopback, Addresses: []netip.Addr{n.Address}, Hosts: hosts}
 }
 
-func web() Zone {
-	return Zone{
-		Network: "web", Link: loopback, Addresses: addrs(webDNS), Domain: "priv", Recurse: true, IsOneHost: byAddress,
-		Prefixes: []netip.Prefix{netip.MustParsePrefix("127.2.0.0/24")},
-		Hosts:    directory{"www": addrs("127.2.0.3")},
+func app() Network {
+	ipv6 := &spec.IPv6Settings{Prefix: netip.MustParsePrefix("fd00:1::/64"), Address: netip.MustParseAddr("fd00:1::1")}
+	return onLoopback("app", "127.1.0.0/24", ipv6, directory{
+		"db":       addrs("127.1.0.3"),
+		"cache.eu": addrs("127.1.0.4", "fd00:1::4"),
+		"a..b":     addrs("127.1.0.5"),
+	})
+}
+
+func web() Network {
+	return onLoopback("web", "127.2.0.0/24", nil, directory{"www": addrs("127.2.0.3")})
+}
+
+func configOf(networks []Network, cacheSize uint32, upstreams ...netip.AddrPort) Config {
+	settings := &pb.Dns{CacheSize: &cacheSize}
+	for _, upstream := range upstreams {
+		settings.Upstreams = append(settings.Upstreams, upstream.String())
 	}
+	return Config{Gateway: must(spec.Parse(&pb.Spec{Uplink: &pb.Uplink{Interface: "wan0"}, Dns: settings})), Networks: networks}
 }
 
 func must[T any](v T, err error) T {
@@ -114,9 +122,10 @@ func newFixture(t *testing.T) fixture {
 	return fixture{s, t}
 }
 
-func (f fixture) configure(zones []Zone, upstreams ...netip.AddrPort) {
+// configure turns the cache off, so that each query shows upstream.
+func (f fixture) configure(networks []Network, upstreams ...netip.AddrPort) {
 	f.t.Helper()
-	if failures := f.Configure(zones, upstreams); len(failures) > 0 {
+	if failures := f.Configure(configOf(networks, 0, upstreams...)); len(failures) > 0 {
 		f.t.Fatal(failures)
 	}
 }
@@ -150,6 +159,13 @@ func expect(t *testing.T, conn *dns.Conn, q *dns.Msg, want string) *dns.Msg {
 	if err != nil {
 		t.Fatalf("%v: %v", q.Question, err)
 	}
+	if got := describe(reply); got != want {
+		t.Errorf("%v:\n got %s\nwant %s", q.Question, got, want)
+	}
+	return reply
+}
+
+func describe(reply *dns.Msg) string {
 	parts := []string{dns.RcodeToString[reply.Rcode]}
 	for _, rr := range reply.Answer {
 		parts = append(parts, strings.Join(strings.Fields(rr.String()), " "))
@@ -157,10 +173,7 @@ func expect(t *testing.T, conn *dns.Conn, q *dns.Msg, want string) *dns.Msg {
 	for _, rr := range reply.Ns {
 		parts = append(parts, fmt.Sprintf("denied by %s for %d", rr.Header().Name, rr.Header().Ttl))
 	}
-	if got := strings.Join(parts, "; "); got != want {
-		t.Errorf("%v:\n got %s\nwant %s", q.Question, got, want)
-	}
-	return reply
+	return strings.Join(parts, "; ")
 }
 
 // upstream is a mock resolver.

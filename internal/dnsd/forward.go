@@ -22,24 +22,10 @@ const (
 
 var errWrongReply = errors.New("the reply does not fit the query")
 
-// forward fills in the reply with what the upstreams say.
-func (u *upstreams) forward(ctx context.Context, reply, query *dns.Msg) {
-	got := u.resolve(ctx, query)
-	if got == nil {
-		reply.Rcode = dns.RcodeServerFailure
-		return
-	}
-	reply.Rcode = got.Rcode
-	reply.AuthenticatedData = got.AuthenticatedData
-	reply.Answer = got.Answer
-	reply.Ns = got.Ns
-	reply.Extra = slices.DeleteFunc(got.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
-}
-
-// resolve returns the first verdict on the query that an upstream gives, or nil.
-func (u *upstreams) resolve(ctx context.Context, query *dns.Msg) *dns.Msg {
+// resolve returns the first verdict on a referral that an upstream gives, without its EDNS record, or nil.
+func (u *upstreams) resolve(ctx context.Context, r *referral, flags queryFlags) *dns.Msg {
 	deadline := time.Now().Add(patiencesPerQuery * u.patience)
-	servers := u.ordered()
+	servers := u.ordered(r.zone)
 	for i, server := range servers {
 		timeout := time.Until(deadline)
 		if timeout <= 0 {
@@ -49,7 +35,7 @@ func (u *upstreams) resolve(ctx context.Context, query *dns.Msg) *dns.Msg {
 			timeout = min(timeout, u.patience)
 		}
 		asked := u.now()
-		reply, err := u.ask(ctx, server, query, timeout)
+		reply, err := u.ask(ctx, server, r.question, flags, timeout)
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -59,6 +45,7 @@ func (u *upstreams) resolve(ctx context.Context, query *dns.Msg) *dns.Msg {
 		}
 		u.markAlive(server)
 		if reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError {
+			reply.Extra = slices.DeleteFunc(reply.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
 			return reply
 		}
 	}
@@ -67,16 +54,15 @@ func (u *upstreams) resolve(ctx context.Context, query *dns.Msg) *dns.Msg {
 
 // ask returns one upstream's whole reply. Of the client's query it passes on
 // only the question and flags: its id and EDNS options are for this hop.
-func (u *upstreams) ask(ctx context.Context, server netip.AddrPort, client *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
+func (u *upstreams) ask(ctx context.Context, server netip.AddrPort, question dns.Question, flags queryFlags, timeout time.Duration) (*dns.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
-	query := &dns.Msg{Question: client.Question}
-	query.RecursionDesired = client.RecursionDesired
-	query.CheckingDisabled = client.CheckingDisabled
-	query.AuthenticatedData = client.AuthenticatedData
-	opt := client.IsEdns0()
-	query.SetEdns0(maxUDPSize, opt != nil && opt.Do())
+	query := &dns.Msg{Question: []dns.Question{question}}
+	query.RecursionDesired = flags.recursionDesired
+	query.CheckingDisabled = flags.checkingDisabled
+	query.AuthenticatedData = flags.authenticatedData
+	query.SetEdns0(maxUDPSize, flags.dnssecOK)
 
 	udp := &dns.Client{Net: "udp", Timeout: timeout}
 	tcp := &dns.Client{Net: "tcp", Timeout: timeout}

@@ -6,17 +6,20 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 func example() *dns.Msg { return query("example.test.", dns.TypeA) }
 
 func TestForwardingPassesOnlyTheQuestion(t *testing.T) {
 	up, f := newUpstream(t, records(1)), newFixture(t)
-	f.configure([]Zone{app()}, up.at)
+	f.configure([]Network{app()}, up.at)
 
 	q := example().SetEdns0(4096, true)
 	q.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_COOKIE{Code: dns.EDNS0COOKIE, Cookie: "0123456789abcdef"}}
@@ -51,7 +54,7 @@ func TestLargeAnswers(t *testing.T) {
 		{"tcp", 512, 200, false},
 	} {
 		f := newFixture(t)
-		f.configure([]Zone{app()}, newUpstream(t, records(c.records)).at)
+		f.configure([]Network{app()}, newUpstream(t, records(c.records)).at)
 		q := example()
 		if c.edns > 0 {
 			q.SetEdns0(c.edns, false)
@@ -88,7 +91,7 @@ func TestFailover(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			first, f := newUpstream(t, c.first), newFixture(t)
 			f.upstreams.patience = 500 * time.Millisecond
-			f.configure([]Zone{app()}, first.at, newUpstream(t, records(1)).at)
+			f.configure([]Network{app()}, first.at, newUpstream(t, records(1)).at)
 			for range 2 {
 				expect(t, f.dial("udp", appHost, appDNS), example(), c.want)
 			}
@@ -103,7 +106,7 @@ func TestNoUpstreamAnswers(t *testing.T) {
 	f := newFixture(t)
 	f.upstreams.patience = 10 * time.Millisecond
 	for _, upstreams := range [][]netip.AddrPort{nil, {newUpstream(t, silence).at}} {
-		f.configure([]Zone{app()}, upstreams...)
+		f.configure([]Network{app()}, upstreams...)
 		expect(t, f.dial("udp", appHost, appDNS), example(), "SERVFAIL")
 	}
 }
@@ -111,20 +114,20 @@ func TestNoUpstreamAnswers(t *testing.T) {
 func TestForwardedQueriesAreBounded(t *testing.T) {
 	arrived := make(chan struct{}, maxForwarded)
 	up, f := newUpstream(t, func(q *dns.Msg) *dns.Msg {
-		if q.Question[0].Name == "slow.test." {
+		if strings.HasSuffix(q.Question[0].Name, ".slow.test.") {
 			arrived <- struct{}{}
 			return nil
 		}
 		return records(1)(q)
 	}), newFixture(t)
 	f.upstreams.patience = time.Hour // Close must not wait for it
-	f.configure([]Zone{app(), web()}, up.at)
+	f.configure([]Network{app(), web()}, up.at)
 
 	// Each address gets no more than it leaves.
 	for host, share := range []int{maxForwardedPerHost, maxForwardedPerHost, maxForwardedPerHost, 64, 32} {
 		conn := f.dial("udp", fmt.Sprintf("127.1.0.%d", 100+host), appDNS)
-		for range share {
-			must(conn.Write(must(query("slow.test.", dns.TypeA).Pack())))
+		for i := range share {
+			must(conn.Write(must(query(fmt.Sprintf("%d.%d.slow.test.", i, host), dns.TypeA).Pack())))
 			<-arrived
 		}
 		expect(t, conn, example(), "SERVFAIL")
@@ -143,7 +146,7 @@ func TestASlowQueryHoldsUpNoOtherOnItsConnection(t *testing.T) {
 		return records(1)(q)
 	}), newFixture(t)
 	f.upstreams.patience = time.Hour
-	f.configure([]Zone{app()}, up.at)
+	f.configure([]Network{app()}, up.at)
 
 	conn := f.dial("tcp", appHost, appDNS)
 	slow := query("slow.test.", dns.TypeA)
@@ -167,21 +170,21 @@ func TestASlowNameDoesNotDiscreditAnUpstreamThatAnswersOthers(t *testing.T) {
 	u, now := newFixture(t).upstreams, time.Now()
 	u.now = func() time.Time { return now }
 	first, second := netip.MustParseAddrPort("127.0.0.7:53"), netip.MustParseAddrPort("127.0.0.8:53")
-	u.set([]netip.AddrPort{first, second}, nil)
+	u.set(&spec.DNS{Upstreams: []netip.AddrPort{first, second}}, nil)
 
 	asked := now
 	now = now.Add(time.Second)
 	u.markAlive(first)
 	u.markDead(first, asked, os.ErrDeadlineExceeded)
-	if got := u.ordered()[0]; got != first {
+	if got := u.ordered(nil)[0]; got != first {
 		t.Errorf("%s is tried first", got)
 	}
 }
 
 func TestNeverForwardsToItself(t *testing.T) {
 	up, f := newUpstream(t, records(1)), newFixture(t)
-	f.configure([]Zone{app(), web()}, f.at(appDNS), f.at("::ffff:"+webDNS), up.at)
-	if got := f.upstreams.ordered(); !slices.Equal(got, []netip.AddrPort{up.at}) {
+	f.configure([]Network{app(), web()}, f.at(appDNS), f.at(webDNS), up.at)
+	if got := f.upstreams.ordered(nil); !slices.Equal(got, []netip.AddrPort{up.at}) {
 		t.Errorf("got %v, want only %v", got, up.at)
 	}
 }
@@ -198,7 +201,7 @@ func TestChoiceOfUpstreams(t *testing.T) {
 	}
 	want := func(want string) {
 		t.Helper()
-		if got := fmt.Sprint(u.ordered()); got != want {
+		if got := fmt.Sprint(u.ordered(nil)); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -212,10 +215,10 @@ func TestChoiceOfUpstreams(t *testing.T) {
 	now = now.Add(deadFor)
 	want("[127.0.0.7:53 [::1]:53]")
 
-	u.set(nil, []netip.AddrPort{netip.MustParseAddrPort("127.1.0.1:53")})
+	u.set(&spec.DNS{}, []netip.AddrPort{netip.MustParseAddrPort("127.1.0.1:53")})
 	write("nameserver 127.1.0.1\nnameserver 127.0.0.8\n")
 	want("[127.0.0.8:53]")
 
-	u.set([]netip.AddrPort{netip.MustParseAddrPort("127.0.0.9:5353")}, nil)
+	u.set(&spec.DNS{Upstreams: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.9:5353")}}, nil)
 	want("[127.0.0.9:5353]")
 }

@@ -10,12 +10,11 @@ import (
 
 // FuzzQuery holds the server's own decoder to the library's, and its replies to their queries.
 func FuzzQuery(f *testing.F) {
-	for _, name := range []string{"db.priv.", "3.0.1.127.in-addr.arpa.", "3.0.2.127.in-addr.arpa.", "localhost.", "example.test."} {
+	for _, name := range []string{"db.priv.", "db.", "www.example.org.", "x.apps.priv.", "20.0.2.10.in-addr.arpa.", "localhost.", "a.corp.example."} {
 		f.Add(must(query(name, dns.TypeA).Pack()))
 		f.Add(must(query(name, dns.TypeANY).SetEdns0(4096, true).Pack()))
 	}
-	z := newZone(app(), nil, nil)
-	z.others = []*zone{newZone(web(), nil, nil)}
+	views := siteViews(f)
 
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		q, rcode := decodeQuery(packet)
@@ -28,7 +27,7 @@ func FuzzQuery(f *testing.F) {
 			if whole.Unpack(packet) == nil && whole.Question[0] != q.Question[0] {
 				t.Errorf("the question is %v, but the library reads %v", q.Question, whole.Question)
 			}
-			z.answerLocally(reply, q.Question[0])
+			views[q.Id%3].resolve(reply, q.Question[0])
 		}
 		encoded := encodeReply(reply, q, spec.UDP)
 		if err := whole.Unpack(encoded); err != nil || whole.Id != q.Id || !whole.Response || len(encoded) > maxUDPSize {

@@ -21,6 +21,8 @@ import (
 type endpoint struct {
 	link int
 	addr netip.AddrPort
+	// anyLink is for a network that has clients elsewhere. The server then has to ask which link each query came by.
+	anyLink bool
 }
 
 // bind ties a socket to the link, and lets it take an IPv6 address that is still tentative.
@@ -30,10 +32,18 @@ func (e endpoint) bind(_, _ string, raw syscall.RawConn) error {
 	}
 	var sockErr error
 	err := raw.Control(func(fd uintptr) {
-		sockErr = errors.Join(
-			unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, e.link),
-			unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1),
-		)
+		set := func(level, option, value int) {
+			sockErr = errors.Join(sockErr, unix.SetsockoptInt(int(fd), level, option, value))
+		}
+		set(unix.SOL_IP, unix.IP_FREEBIND, 1)
+		switch {
+		case !e.anyLink:
+			set(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, e.link)
+		case e.addr.Addr().Is4():
+			set(unix.SOL_IP, unix.IP_PKTINFO, 1)
+		default:
+			set(unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1)
+		}
 	})
 	return errors.Join(err, sockErr)
 }
@@ -42,7 +52,7 @@ func (e endpoint) bind(_, _ string, raw syscall.RawConn) error {
 type listener struct {
 	endpoint
 	server     *Server
-	zone       atomic.Pointer[zone]
+	view       atomic.Pointer[view]
 	udp        *net.UDPConn
 	tcp        *net.TCPListener
 	unresolved ration
@@ -55,7 +65,7 @@ type listener struct {
 	closing sync.Once
 }
 
-func (s *Server) listen(at endpoint, z *zone) (*listener, error) {
+func (s *Server) listen(at endpoint, v *view) (*listener, error) {
 	plainTCP := net.ListenConfig{Control: at.bindTCP}
 	plainTCP.SetMultipathTCP(false) // a multipath socket keeps no SYN
 	tcp, err := plainTCP.Listen(context.Background(), "tcp", at.addr.String())
@@ -68,7 +78,7 @@ func (s *Server) listen(at endpoint, z *zone) (*listener, error) {
 	}
 	l := &listener{endpoint: at, server: s, udp: udp.(*net.UDPConn), tcp: tcp.(*net.TCPListener)}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
-	l.zone.Store(z)
+	l.view.Store(v)
 	return l, nil
 }
 
@@ -100,25 +110,32 @@ func (l *listener) answer(packet []byte, from client, protocol spec.Protocol, se
 		send(nil)
 		return
 	}
-	z := l.zone.Load()
+	v := l.view.Load()
 	reply := new(dns.Msg).SetRcode(query, rcode)
-	reply.RecursionAvailable = z.Recurse
+	reply.RecursionAvailable = v.Masquerade || len(v.zones) > 0
 	finish := func() {
-		z.replies.add(reply.Rcode)
+		v.replies.add(reply.Rcode)
 		send(encodeReply(reply, query, protocol))
 	}
 
-	switch {
-	case rcode != dns.RcodeSuccess || z.answerLocally(reply, query.Question[0]):
-		finish()
-	case !z.forwarded.take(from):
-		reply.Rcode = dns.RcodeServerFailure
-		finish()
-	default:
-		l.server.serving.Go(func() {
-			defer z.forwarded.release(from) // only once it is sent, or a client that does not read could pile replies up
-			z.upstreams.forward(l.ctx, reply, query)
-			finish()
-		})
+	var rest *referral
+	if rcode == dns.RcodeSuccess {
+		rest = v.resolve(reply, query.Question[0])
 	}
+	if rest == nil {
+		finish()
+		return
+	}
+	s := l.server
+	key := cacheKey{s.upstreams.currentVersion(), v.Name.Key(), dns.CanonicalName(rest.question.Name), rest.question.Qtype, flagsOf(query)}
+	if kept := s.cache.get(key); kept != nil || !v.forwarded.take(from) {
+		rest.complete(reply, kept)
+		finish()
+		return
+	}
+	s.serving.Go(func() {
+		defer v.forwarded.release(from) // only once it is sent, or a client that does not read could pile replies up
+		rest.complete(reply, s.cache.fetch(key, func() *dns.Msg { return s.upstreams.resolve(l.ctx, rest, key.flags) }))
+		finish()
+	})
 }

@@ -27,14 +27,7 @@ type client struct {
 
 func clientAt(mac spec.MAC) client { return client{mark: binary.NativeEndian.Uint32(mac[2:])} }
 
-func clientMarked(mark uint32, addr netip.Addr) client {
-	if mark == 0 {
-		return client{addr: addr}
-	}
-	return client{mark: mark}
-}
-
-// quotas are one network's. They outlast changes to its zone.
+// quotas are one network's. They outlast changes to its view.
 type quotas struct {
 	forwarded, conns *quota
 	replies          tally

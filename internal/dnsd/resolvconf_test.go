@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 func TestTheGatewaysOwnResolvers(t *testing.T) {
@@ -43,18 +45,18 @@ func TestTheGatewaysOwnResolvers(t *testing.T) {
 			}
 			u := newUpstreams(slog.New(slog.DiscardHandler), untracked{})
 			u.system = systemResolvers{resolvConf: file(test.resolvConf), behindStub: file(test.behindStub)}
-			u.set(nil, []netip.AddrPort{netip.MustParseAddrPort("10.77.0.1:53")})
+			u.set(&spec.DNS{}, []netip.AddrPort{netip.MustParseAddrPort("10.77.0.1:53")})
 
 			reason := ""
 			if warning := u.warning(); warning != nil {
 				reason = string(warning.Reason)
 			}
-			if got := fmt.Sprint(u.ordered()); got != test.want || reason != test.warning {
+			if got := fmt.Sprint(u.ordered(nil)); got != test.want || reason != test.warning {
 				t.Errorf("got %s and %q, want %s and %q", got, reason, test.want, test.warning)
 			}
 
-			u.set(stubs[:1], nil)
-			if got := fmt.Sprint(u.ordered()); got != "[127.0.0.53:53]" || u.warning() != nil {
+			u.set(&spec.DNS{Upstreams: stubs[:1]}, nil)
+			if got := fmt.Sprint(u.ordered(nil)); got != "[127.0.0.53:53]" || u.warning() != nil {
 				t.Errorf("with the stub in dns.upstreams, got %s and %v", got, u.warning())
 			}
 		})
@@ -63,10 +65,10 @@ func TestTheGatewaysOwnResolvers(t *testing.T) {
 
 func TestThereIsNoWarningUnlessNamesAreForwarded(t *testing.T) {
 	f, z := newFixture(t), app()
-	for _, z.Recurse = range []bool{true, false} {
-		f.configure([]Zone{z})
-		if warning := f.Warning(); (warning != nil) != z.Recurse {
-			t.Errorf("with Recurse %t, got %v", z.Recurse, warning)
+	for _, z.Masquerade = range []bool{true, false} {
+		f.configure([]Network{z})
+		if warning := f.Warning(); (warning != nil) != z.Masquerade {
+			t.Errorf("with masquerade %t, got %v", z.Masquerade, warning)
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package dnsd is the DNS server of the private networks. It answers for each
-// network's own hosts, and forwards every other query.
+// Package dnsd is the DNS server of the private networks. It answers for the
+// hosts and the records that each network sees, and forwards every other query.
 package dnsd
 
 import (
@@ -27,24 +27,28 @@ type Directory interface {
 	Name(addr netip.Addr) (string, bool)
 }
 
-// Zone is the DNS service of one network.
-type Zone struct {
-	Network   spec.Name
-	Link      int            // the index of the only link that is answered
-	Addresses []netip.Addr   // the gateway's, to listen on; none while the network is not served
-	Prefixes  []netip.Prefix // the network's: who may ask, and which reverse names are local
-	Domain    string
-	Recurse   bool // whether other names are forwarded
-	Hosts     Directory
-
-	IsOneHost    func(spec.MAC) bool // whether all that a MAC sends counts against one host
-	BehindRouter bool                // or on a tunnel: its hosts have no MACs and no neighbour entries of their own
+// Config is what the server is to do.
+type Config struct {
+	Gateway  *spec.Gateway
+	Networks []Network // all of the gateway's
+	Uplink   int       // the link's index, or 0
 }
 
-// Server serves any number of zones. Its methods may be called concurrently.
+// Network is one network, and where it is served.
+type Network struct {
+	*spec.Network
+	Link      int
+	Addresses []netip.Addr // the gateway's, to listen on; none while it is not served
+	Hosts     Directory
+
+	BehindRouter bool // or on a tunnel: its hosts have no MACs and no neighbour entries of their own
+}
+
+// Server serves any number of networks. Its methods may be called concurrently.
 type Server struct {
 	port       uint16
 	upstreams  *upstreams
+	cache      *cache
 	conntrack  Conntrack
 	neighbours neighbour.Cache
 	serving    sync.WaitGroup
@@ -52,7 +56,7 @@ type Server struct {
 	mu        sync.Mutex
 	quotas    map[spec.Name]*quotas
 	listeners map[endpoint]*listener
-	recurses  bool // in any zone
+	recurses  bool // for any network
 }
 
 // New returns a server that listens nowhere until it is configured.
@@ -60,48 +64,49 @@ func New(log *slog.Logger, conntrack Conntrack) *Server {
 	return &Server{
 		port:      53,
 		upstreams: newUpstreams(log, conntrack),
+		cache:     newCache(),
 		conntrack: conntrack,
 		listeners: map[endpoint]*listener{},
 	}
 }
 
-// Configure makes the server serve exactly these zones. Without upstreams it
+// Configure makes the server serve exactly these networks. Without upstreams it
 // forwards to the gateway's own resolvers.
 //
 // It keeps the sockets that are still right, retries those that failed before,
 // and waits for no query. It returns an error for each network that lacks a
 // socket, which wraps [syscall.EADDRINUSE] if the port is taken. A socket that has
 // failed is opened again and reported as well, so that one that keeps failing shows.
-func (s *Server) Configure(zones []Zone, upstreams []netip.AddrPort) map[spec.Name]error {
+func (s *Server) Configure(config Config) map[spec.Name]error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
 	failures := s.dropBroken()
-	s.closeUnwanted(zones)
-	s.recurses = slices.ContainsFunc(zones, func(z Zone) bool { return z.Recurse && len(z.Addresses) > 0 })
+	s.closeUnwanted(config.Networks)
+	s.recurses = slices.ContainsFunc(config.Networks, func(n Network) bool { return n.Masquerade && len(n.Addresses) > 0 })
 
-	var all []*zone
-	for _, given := range zones {
-		all = append(all, newZone(given, cmp.Or(s.quotas[given.Network], newQuotas()), s.upstreams))
+	var own []netip.AddrPort
+	for _, n := range config.Networks {
+		for _, at := range s.endpoints(n) {
+			own = append(own, at.addr)
+		}
 	}
-	kept := make(map[spec.Name]*quotas, len(zones))
-	for i, z := range all {
-		if len(z.Addresses) == 0 {
+	s.upstreams.set(config.Gateway.DNS(), own)
+	s.cache.resize(config.Gateway.DNS().CacheSize)
+
+	kept := make(map[spec.Name]*quotas, len(config.Networks))
+	for _, v := range newViews(config) {
+		if len(v.Addresses) == 0 {
 			continue
 		}
-		z.others = slices.Concat(all[:i], all[i+1:])
-		kept[z.Network] = z.quotas
-		if err := s.serve(z); err != nil {
-			failures[z.Network] = err
+		key := v.Name.Key()
+		v.quotas = cmp.Or(s.quotas[key], newQuotas())
+		kept[key] = v.quotas
+		if err := s.serve(v); err != nil {
+			failures[key] = err
 		}
 	}
 	s.quotas = kept
-
-	var own []netip.AddrPort
-	for at := range s.listeners {
-		own = append(own, at.addr)
-	}
-	s.upstreams.set(slices.Clone(upstreams), own)
 	return failures
 }
 
@@ -136,10 +141,10 @@ func (s *Server) Close() {
 	s.neighbours.Close()
 }
 
-func (s *Server) endpoints(z Zone) []endpoint {
-	all := make([]endpoint, len(z.Addresses))
-	for i, addr := range z.Addresses {
-		all[i] = endpoint{link: z.Link, addr: netip.AddrPortFrom(addr, s.port)}
+func (s *Server) endpoints(n Network) []endpoint {
+	all := make([]endpoint, len(n.Addresses))
+	for i, addr := range n.Addresses {
+		all[i] = endpoint{link: n.Link, addr: netip.AddrPortFrom(addr, s.port), anyLink: n.DNS.Clients != nil}
 	}
 	return all
 }
@@ -149,7 +154,7 @@ func (s *Server) dropBroken() map[spec.Name]error {
 	failures := map[spec.Name]error{}
 	for at, l := range s.listeners {
 		if l.closed() {
-			failures[l.zone.Load().Network] = fmt.Errorf("a socket failed, and is being opened again: %w", context.Cause(l.ctx))
+			failures[l.view.Load().Name.Key()] = fmt.Errorf("a socket failed, and is being opened again: %w", context.Cause(l.ctx))
 			l.close() // its own goroutine may not have yet
 			delete(s.listeners, at)
 		}
@@ -157,10 +162,10 @@ func (s *Server) dropBroken() map[spec.Name]error {
 	return failures
 }
 
-func (s *Server) closeUnwanted(zones []Zone) {
+func (s *Server) closeUnwanted(networks []Network) {
 	var wanted []endpoint
-	for _, z := range zones {
-		wanted = append(wanted, s.endpoints(z)...)
+	for _, n := range networks {
+		wanted = append(wanted, s.endpoints(n)...)
 	}
 	for at, l := range s.listeners {
 		if !slices.Contains(wanted, at) {
@@ -170,14 +175,14 @@ func (s *Server) closeUnwanted(zones []Zone) {
 	}
 }
 
-func (s *Server) serve(z *zone) error {
+func (s *Server) serve(v *view) error {
 	var failures []error
-	for _, at := range s.endpoints(z.Zone) {
+	for _, at := range s.endpoints(v.Network) {
 		if l, ok := s.listeners[at]; ok {
-			l.zone.Store(z)
+			l.view.Store(v)
 			continue
 		}
-		l, err := s.listen(at, z)
+		l, err := s.listen(at, v)
 		if err != nil {
 			failures = append(failures, err)
 			continue

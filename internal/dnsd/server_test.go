@@ -14,7 +14,7 @@ import (
 
 func TestStrangersGetNoAnswer(t *testing.T) {
 	f := newFixture(t)
-	f.configure([]Zone{app(), web()})
+	f.configure([]Network{app(), web()})
 	q := query("db.priv.", dns.TypeA)
 
 	if reply, err := try(f.dial("tcp", webHost, appDNS), q); err == nil {
@@ -34,9 +34,9 @@ func TestStrangersGetNoAnswer(t *testing.T) {
 
 func TestOtherLinksGetNoAnswer(t *testing.T) {
 	f, z := newFixture(t), app()
-	f.configure([]Zone{z})
+	f.configure([]Network{z})
 	z.Link = 1 << 30
-	f.configure([]Zone{z})
+	f.configure([]Network{z})
 
 	if reply, err := try(f.dial("udp", appHost, appDNS), query("db.priv.", dns.TypeA)); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("over UDP: %v, %v", reply, err)
@@ -46,22 +46,23 @@ func TestOtherLinksGetNoAnswer(t *testing.T) {
 	}
 
 	z.Link = 0
-	if err := f.Configure([]Zone{z}, nil)["app"]; !errors.Is(err, syscall.ENODEV) {
+	if err := f.Configure(configOf([]Network{z}, 0))["app"]; !errors.Is(err, syscall.ENODEV) {
 		t.Errorf("without a link: %v", err)
 	}
 }
 
 func TestConfigureKeepsSockets(t *testing.T) {
 	f, z := newFixture(t), app()
-	f.configure([]Zone{z})
+	f.configure([]Network{z})
 	conn := f.dial("tcp", appHost, appDNS)
 	expect(t, conn, query("db.priv.", dns.TypeA), dbAnswer)
 
-	z.Network, z.Domain, z.Hosts = "renamed", "corp.test", directory{"db": addrs("127.1.0.9")}
-	f.configure([]Zone{web(), z})
+	z = onLoopback("renamed", "127.1.0.0/24", nil, directory{"db": addrs("127.1.0.9")})
+	z.Domain = "corp.test"
+	f.configure([]Network{web(), z})
 	expect(t, conn, query("db.corp.test.", dns.TypeA), "NOERROR; db.corp.test. 5 IN A 127.1.0.9")
 
-	f.configure([]Zone{web()})
+	f.configure([]Network{web()})
 	if reply, err := conn.ReadMsg(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the connection outlived its network: %v, %v", reply, err)
 	}
@@ -70,9 +71,9 @@ func TestConfigureKeepsSockets(t *testing.T) {
 func TestPortTaken(t *testing.T) {
 	f := newFixture(t)
 	other := must(new(net.ListenConfig).ListenPacket(t.Context(), "udp", f.at(appDNS).String()))
-	zones := []Zone{app(), web()}
+	zones := []Network{app(), web()}
 
-	if failures := f.Configure(zones, nil); len(failures) != 1 || !errors.Is(failures["app"], syscall.EADDRINUSE) {
+	if failures := f.Configure(configOf(zones, 0)); len(failures) != 1 || !errors.Is(failures["app"], syscall.EADDRINUSE) {
 		t.Fatalf("got %v, want app's port in use", failures)
 	}
 	expect(t, f.dial("udp", webHost, webDNS), query("www.priv.", dns.TypeA), "NOERROR; www.priv. 5 IN A 127.2.0.3")
@@ -84,7 +85,7 @@ func TestPortTaken(t *testing.T) {
 
 func TestConnectionsAreBounded(t *testing.T) {
 	f := newFixture(t)
-	f.configure([]Zone{app(), web()})
+	f.configure([]Network{app(), web()})
 	q := query("db.priv.", dns.TypeA)
 
 	for host, share := range []int{maxConnsPerHost, maxConnsPerHost, maxConnsPerHost, 16} {
@@ -92,7 +93,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 		for range share {
 			expect(t, f.dial("tcp", from, appDNS), q, dbAnswer)
 		}
-		f.configure([]Zone{app(), web()})
+		f.configure([]Network{app(), web()})
 		if _, err := try(f.dial("tcp", from, appDNS), q); err == nil {
 			t.Errorf("%s went over its share", from)
 		}

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -38,17 +37,10 @@ func (e endpoint) bindTCP(network, address string, raw syscall.RawConn) error {
 // senderOfSYN returns the MAC that opened a connection, or zero if that came by a SYN cookie.
 // The neighbour cache would not do: it holds whatever MAC the host has put into its ARP packets.
 func senderOfSYN(conn *net.TCPConn) (sender spec.MAC) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return sender
+	if frame := socketOption(conn, unix.IPPROTO_TCP, unix.TCP_SAVED_SYN); len(frame) >= 2*len(sender) {
+		return spec.MAC(frame[len(sender):])
 	}
-	var frame [256]byte
-	length := uint32(len(frame))
-	_ = raw.Control(func(fd uintptr) { // a failure leaves the frame blank
-		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, fd, unix.IPPROTO_TCP, unix.TCP_SAVED_SYN,
-			uintptr(unsafe.Pointer(&frame)), uintptr(unsafe.Pointer(&length)), 0)
-	})
-	return spec.MAC(frame[len(sender):])
+	return sender
 }
 
 // serveTCP hangs up on strangers, and on hosts that are over their quota.
@@ -64,18 +56,19 @@ func (l *listener) serveTCP() error {
 			_ = conn.Close()
 			releaseFlow()
 		}
-		z := l.zone.Load()
+		v := l.view.Load()
+		link := l.linkOf(conn)
 		from := client{addr: peer.Addr()}
-		if mac := senderOfSYN(conn); !z.BehindRouter && z.IsOneHost(mac) {
+		if mac := senderOfSYN(conn); link == v.Link && !v.BehindRouter && v.DHCP.IsOneHost(mac) {
 			from = clientAt(mac) // all whose MAC is unknown count as one
 		}
-		if !z.contains(peer.Addr()) || !z.conns.take(from) {
+		if !v.admits(link, peer.Addr()) || !v.conns.take(from) {
 			hangUp()
 			continue
 		}
 		l.server.serving.Go(func() {
 			defer hangUp()
-			defer z.conns.release(from)
+			defer v.conns.release(from)
 			l.serveConn(conn, from)
 		})
 	}

@@ -1,7 +1,6 @@
 package dnsd
 
 import (
-	"encoding/binary"
 	"errors"
 	"net/netip"
 	"syscall"
@@ -47,7 +46,7 @@ func (l *listener) serveUDP() error {
 		return err
 	}
 	packet := make([]byte, maxQuerySize)
-	control := make([]byte, unix.CmsgSpace(4))
+	control := make([]byte, controlSpace)
 	for {
 		n, controlLen, _, peer, err := l.udp.ReadMsgUDPAddrPort(packet, control)
 		if err != nil {
@@ -55,11 +54,16 @@ func (l *listener) serveUDP() error {
 		}
 		peer = onTheWire(peer)
 		release := l.server.conntrack.Hold(spec.UDP, peer, l.addr)
-		if !l.zone.Load().contains(peer.Addr()) {
+		v := l.view.Load()
+		came := l.readArrival(control[:controlLen])
+		if !v.admits(came.link, peer.Addr()) {
 			release()
 			continue
 		}
-		from := clientMarked(markIn(control[:controlLen]), peer.Addr())
+		from := client{addr: peer.Addr()}
+		if came.mark != 0 && v.links[came.link] { // on any other link, a mark is another program's
+			from = client{mark: came.mark}
+		}
 		l.answer(packet[:n], from, spec.UDP, func(reply []byte) {
 			defer release()
 			if reply != nil && l.maySendTo(peer.Addr(), from, raw) {
@@ -69,20 +73,12 @@ func (l *listener) serveUDP() error {
 	}
 }
 
-// markIn reads the only control message that the socket asks for.
-func markIn(control []byte) uint32 {
-	if len(control) < unix.CmsgLen(4) {
-		return 0
-	}
-	return binary.NativeEndian.Uint32(control[unix.CmsgLen(0):])
-}
-
 // maySendTo keeps the socket open for everybody. A reply to an address that answers
 // no ARP stays in the send buffer for 3 s, and once that is full no reply can leave.
 func (l *listener) maySendTo(host netip.Addr, asker client, socket syscall.RawConn) bool {
 	backlog := 0
 	_ = socket.Control(func(fd uintptr) { backlog, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) // if it has closed, so will the write fail
-	if backlog < sharedBacklog || l.zone.Load().BehindRouter || l.server.neighbours.Get(l.link, host).Resolved() {
+	if backlog < sharedBacklog || l.view.Load().BehindRouter || l.server.neighbours.Get(l.link, host).Resolved() {
 		return true
 	}
 	return backlog < maxBacklog && l.unresolved.take(asker) // it may be an honest host's first query from this address

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // deadFor is how long an upstream that did not answer is tried last.
@@ -20,6 +22,9 @@ type upstreams struct {
 
 	mu         sync.Mutex
 	given, own []netip.AddrPort
+	zones      []spec.Zone
+	version    uint64           // rises whenever any of the resolvers change
+	lastSystem []netip.AddrPort // as of that version
 	system     systemResolvers
 	health     map[netip.AddrPort]health
 }
@@ -43,19 +48,41 @@ func newUpstreams(log *slog.Logger, conntrack Conntrack) *upstreams {
 }
 
 // set takes the spec's upstreams, and the server's own addresses, where a query would loop.
-func (u *upstreams) set(given, own []netip.AddrPort) {
+func (u *upstreams) set(settings *spec.DNS, own []netip.AddrPort) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.given = given
+	sameZone := func(a, b spec.Zone) bool { return a.Domain == b.Domain && slices.Equal(a.Upstreams, b.Upstreams) }
+	if !slices.Equal(u.given, settings.Upstreams) || !slices.EqualFunc(u.zones, settings.Zones, sameZone) {
+		u.version++
+	}
+	u.given = settings.Upstreams
+	u.zones = settings.Zones
 	u.own = own
 }
 
-// ordered returns the resolvers to try: the live ones, then the dead.
-func (u *upstreams) ordered() []netip.AddrPort {
+// currentVersion also notices a change of the gateway's own resolvers.
+func (u *upstreams) currentVersion() uint64 {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if len(u.given) > 0 {
+		return u.version
+	}
+	if system := u.system.current(u.now()); !slices.Equal(system, u.lastSystem) {
+		u.lastSystem = system
+		u.version++
+	}
+	return u.version
+}
+
+// ordered returns a zone's resolvers, or else the usual ones: first the live, then the dead.
+func (u *upstreams) ordered(zone []netip.AddrPort) []netip.AddrPort {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	now := u.now()
-	all := u.given
+	all := zone
+	if len(all) == 0 {
+		all = u.given
+	}
 	if len(all) == 0 {
 		all = u.system.current(now)
 	}

@@ -37,7 +37,10 @@ var (
 		"gwagent.v1.FirewallRule.sources":      address,
 		"gwagent.v1.FirewallRule.destinations": address,
 		"gwagent.v1.FirewallRule.ports":        port,
+		"gwagent.v1.DhcpOption.ips":            address,
 		"gwagent.v1.Dns.upstreams":             address,
+		"gwagent.v1.NetworkNat.exempt":         address,
+		"gwagent.v1.NetworkDns.clients":        address,
 	}
 )
 
@@ -66,12 +69,27 @@ var listLimits = limitsOfLists()
 func limitsOfLists() map[protoreflect.FullName]listLimit {
 	// A network's DHCP reply has 1,200 bytes for options, and each entry takes at least one.
 	networks, _ := spec.KindNetwork.Limit()
+	reservations, _ := spec.KindReservation.Limit()
+	records, _ := spec.KindRecord.Limit()
 	dhcpEntries := listLimit{networks * 1200, "entries in all networks"}
 	limits := map[protoreflect.FullName]listLimit{
-		"gwagent.v1.Dhcp.dns_servers": dhcpEntries,
-		"gwagent.v1.Dhcp.dns_search":  dhcpEntries,
-		"gwagent.v1.Dhcp.routes":      dhcpEntries,
-		"gwagent.v1.Dhcp.relays":      {networks * spec.MaxRelays, dhcpEntries.unit},
+		"gwagent.v1.Dhcp.dns_servers":    dhcpEntries,
+		"gwagent.v1.Dhcp.dns_search":     dhcpEntries,
+		"gwagent.v1.Dhcp.routes":         dhcpEntries,
+		"gwagent.v1.Dhcp.relays":         {networks * spec.MaxRelays, dhcpEntries.unit},
+		"gwagent.v1.Dhcp.ntp_servers":    dhcpEntries,
+		"gwagent.v1.Dhcp.options":        {networks * spec.MaxOptionCode, dhcpEntries.unit},
+		"gwagent.v1.Dhcp.ignore":         {networks * spec.MaxIgnored, dhcpEntries.unit},
+		"gwagent.v1.Reservation.options": {reservations * spec.MaxHostOptions, "entries in all reservations"},
+
+		"gwagent.v1.Network.routed_subnets": {spec.MaxRoutedSubnets, dhcpEntries.unit},
+		"gwagent.v1.NetworkNat.exempt":      {networks * spec.MaxBlocks, dhcpEntries.unit},
+		"gwagent.v1.NetworkDns.clients":     {networks * spec.MaxBlocks, dhcpEntries.unit},
+		"gwagent.v1.NetworkDns.sees":        {networks * networks, dhcpEntries.unit},
+		"gwagent.v1.Dns.zones":              {spec.MaxZones, "entries"},
+		"gwagent.v1.DnsZone.upstreams":      {spec.MaxZones * spec.MaxZoneUpstreams, "entries in all zones"},
+		"gwagent.v1.DnsRecord.values":       {records * spec.MaxRecordValues, "entries in all records"},
+		"gwagent.v1.DnsRecord.networks":     {records * networks, "entries in all records"},
 	}
 	for kind := range spec.Kinds() {
 		if entries, unit := kind.Limit(); entries > 0 {

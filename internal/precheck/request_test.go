@@ -42,14 +42,21 @@ func fieldNamed(t *testing.T, name protoreflect.FullName) protoreflect.FieldDesc
 // specWith returns a valid spec, to one of whose lists it has added n copies
 // of entry. A list of messages gets empty ones.
 func specWith(list protoreflect.FieldDescriptor, entry string, n int) *pb.Spec {
-	network := &pb.Network{Name: "app", Interface: "lan0", Subnet: "10.0.0.0/24", Nat: &pb.NetworkNat{}, Dhcp: &pb.Dhcp{}}
+	option := &pb.DhcpOption{Code: 150, Ips: []string{"10.0.0.5"}}
+	network := &pb.Network{
+		Name: "app", Interface: "lan0", Subnet: "10.0.0.0/24", Nat: &pb.NetworkNat{}, Dns: &pb.NetworkDns{},
+		Dhcp: &pb.Dhcp{Options: []*pb.DhcpOption{option}},
+	}
+	reservation := &pb.Reservation{Name: "db", Mac: "02:00:00:00:00:01", Ip: "10.0.0.8"}
 	forward := &pb.Forward{Name: "web", PublicPort: "80", PrivateIp: "10.0.0.9"}
 	rule := &pb.FirewallRule{Name: "out", Direction: "egress", Protocol: "tcp"}
+	zone := &pb.DnsZone{Domain: "corp", Upstreams: []string{"192.0.2.53"}}
+	record := &pb.DnsRecord{Name: "www", Host: "www.priv", Values: []string{"10.0.0.9"}}
 	s := &pb.Spec{
-		Uplink: &pb.Uplink{Interface: "wan0"}, Dns: &pb.Dns{},
-		Networks: []*pb.Network{network}, Forwards: []*pb.Forward{forward}, FirewallRules: []*pb.FirewallRule{rule},
+		Uplink: &pb.Uplink{Interface: "wan0"}, Dns: &pb.Dns{Zones: []*pb.DnsZone{zone}}, DnsRecords: []*pb.DnsRecord{record},
+		Networks: []*pb.Network{network}, Reservations: []*pb.Reservation{reservation}, Forwards: []*pb.Forward{forward}, FirewallRules: []*pb.FirewallRule{rule},
 	}
-	for _, m := range []proto.Message{s, s.Uplink, s.Dns, network, network.Nat, network.Dhcp, forward, rule} {
+	for _, m := range []proto.Message{s, s.Uplink, s.Dns, network, network.Nat, network.Dns, network.Dhcp, option, reservation, forward, rule, zone, record} {
 		if m.ProtoReflect().Descriptor() != list.ContainingMessage() {
 			continue
 		}

@@ -67,6 +67,7 @@ const (
 // Warnings.
 const (
 	RuleHidden          Reason = "RULE_HIDDEN"
+	RuleNamesAddress    Reason = "RULE_NAMES_ADDRESS"
 	AllowOpensNothing   Reason = "ALLOW_OPENS_NOTHING"
 	LinkIsPort          Reason = "LINK_IS_PORT"
 	NoCarrier           Reason = "NO_CARRIER"
@@ -133,6 +134,7 @@ const (
 	InternalDefault Reason = "INTERNAL_DEFAULT"  // between networks, or a network and an unnamed link
 	IngressDefault  Reason = "INGRESS_DEFAULT"   // firewall.default_ingress
 	EgressDefault   Reason = "EGRESS_DEFAULT"    // firewall.default_egress
+	LocalDefault    Reason = "LOCAL_DEFAULT"     // firewall.default_local
 	DeniedByRule    Reason = "FIREWALL_RULE"     // a drop or a reject
 	ConnectionLimit Reason = "CONNECTION_LIMIT"  // nat.max_connections_per_host
 	NetworkFailed   Reason = "NETWORK_FAILED"    // to or from the link of a network that has failed

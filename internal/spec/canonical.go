@@ -24,10 +24,14 @@ func (n *Network) Effective() *pb.Network {
 		Masquerade: new(n.Masquerade),
 		Nat: &pb.NetworkNat{
 			Addresses: formatAll(n.NAT.Addresses), Draining: formatAll(n.NAT.Draining),
-			Sources: n.NAT.Sources.canonical(), MaxConnectionsPerHost: n.NAT.MaxConnections,
+			Sources: n.NAT.Sources.canonical(), MaxConnectionsPerHost: n.NAT.MaxConnections, Exempt: n.NAT.Exempt.canonical(),
 		},
 		Domain: n.Domain,
 		Dhcp:   n.DHCP.canonical(),
+		Dns:    n.DNS.canonical(),
+	}
+	for _, routed := range n.Routed {
+		out.RoutedSubnets = append(out.RoutedSubnets, routed.canonical())
 	}
 	out.Interface, out.Mac = n.Link.canonical()
 	if v6 := n.IPv6; v6 != nil {
@@ -54,6 +58,11 @@ func (d *DHCP) canonical() *pb.Dhcp {
 		DnsSearch:        append([]string(nil), d.DNSSearch...),
 		Mtu:              uint32(d.MTU),
 		Relays:           d.Relays.canonical(),
+		NtpServers:       formatAll(d.NTPServers),
+		PushHostname:     d.PushHostname,
+		Boot:             d.Boot.canonical(),
+		Options:          canonicalOptions(d.Options),
+		Ignore:           formatAll(d.ignored),
 	}
 	for _, r := range d.Routes {
 		out.Routes = append(out.Routes, &pb.Route{Destination: r.Destination.String(), Via: r.Via.String()})
@@ -75,13 +84,23 @@ func (u *Uplink) canonical() proto.Message {
 }
 
 func (r *Reservation) canonical() proto.Message {
-	return &pb.Reservation{
+	out := &pb.Reservation{
 		Name:    string(r.Name),
 		Network: string(r.Network.Name.Key()),
 		Mac:     r.MAC.String(),
 		Ip:      formatAddr(r.IP),
 		Ipv6:    formatAddr(r.IPv6),
 	}
+	out.Boot, out.Options = r.Overrides.Effective()
+	return out
+}
+
+// Effective returns the overrides in canonical spelling. o may be nil.
+func (o *Overrides) Effective() (*pb.Boot, []*pb.DhcpOption) {
+	if o == nil {
+		return nil, nil
+	}
+	return o.Boot.canonical(), canonicalOptions(o.Options)
 }
 
 func (f *Forward) canonical() proto.Message {
@@ -147,9 +166,12 @@ func formatProtocols(protocols []Protocol) string {
 	return formatUint(uint32(protocols[0]))
 }
 
-func (f *Firewall) canonical() proto.Message {
-	return &pb.Firewall{DefaultIngress: f.Ingress.String(), DefaultEgress: f.Egress.String()}
+// Effective returns the defaults, written out.
+func (f *Firewall) Effective() *pb.Firewall {
+	return &pb.Firewall{DefaultIngress: f.Ingress.String(), DefaultEgress: f.Egress.String(), DefaultLocal: f.Local.String()}
 }
+
+func (f *Firewall) canonical() proto.Message { return f.Effective() }
 
 func (n *NAT) canonical() proto.Message {
 	t := n.Timeouts
@@ -164,8 +186,6 @@ func (n *NAT) canonical() proto.Message {
 		TcpEstablished: format(t.TCPEstablished), TcpTransitory: format(t.TCPTransitory), TcpTimeWait: format(t.TCPTimeWait),
 	}}
 }
-
-func (d *DNS) canonical() proto.Message { return &pb.Dns{Upstreams: formatAll(d.Upstreams)} }
 
 // formatAddr writes an unset address as an unset field.
 func formatAddr(addr netip.Addr) string {

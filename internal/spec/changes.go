@@ -92,9 +92,11 @@ func formatField(m protoreflect.Message, field protoreflect.FieldDescriptor) str
 // formatMessage writes a list's element as in a spec file.
 func formatMessage(m protoreflect.Message) string {
 	fields := m.Descriptor().Fields()
-	pairs := make([]string, fields.Len())
-	for i := range pairs {
-		pairs[i] = fields.Get(i).TextName() + ": " + formatField(m, fields.Get(i))
+	var pairs []string
+	for i := range fields.Len() {
+		if field := fields.Get(i); m.Has(field) {
+			pairs = append(pairs, field.TextName()+": "+formatField(m, field))
+		}
 	}
 	return "{" + strings.Join(pairs, ", ") + "}"
 }

@@ -47,6 +47,10 @@ func (w *write) check() (*Delta, error) {
 	for _, check := range p.afterNetworks {
 		check()
 	}
+	p.parseThrough(KindReservation)
+	if w.touches(KindNetwork) || w.touches(KindReservation) {
+		p.checkRouters()
+	}
 	p.parseThrough(kindCount)
 
 	if err := p.err(); err != nil {

@@ -11,29 +11,65 @@ import (
 )
 
 const (
+	// MaxIgnored is how many MACs a network can ignore.
+	MaxIgnored = 4096
+
 	// minMTU is the least that every IPv4 host takes; clients ignore less.
 	minMTU = 576
-
-	// maxOptionBytes keeps a reply within one 1,500-byte packet.
-	maxOptionBytes = 1200
-	// otherOptionBytes is set aside for the timers, the mask, the host name and so on.
-	otherOptionBytes = 160
 )
 
 // DHCP is one network's DHCP service.
 type DHCP struct {
 	Enabled, Dynamic, Probe   bool
 	PushDefaultRoute, PushDNS bool
+	PushHostname              bool
 
 	// Pool holds only host addresses, but may span the gateway's and reserved ones.
 	Pool netipx.IPRange
 	Timers
-	Relays Relays
+	Relays  Relays
+	ignored []MAC // sorted
 
 	DNSServers []netip.Addr
 	DNSSearch  []string
 	Routes     []Route
 	MTU        uint16 // 0: not sent
+	NTPServers []netip.Addr
+	Boot       Boot
+	Options    []Option
+}
+
+// Overrides is what a reservation tells its host in place of the network's settings.
+type Overrides struct {
+	Boot    Boot
+	Options []Option
+}
+
+// BootFor returns what a host boots. own is its reservation's, or nil.
+func (d *DHCP) BootFor(own *Overrides) Boot {
+	if own == nil {
+		return d.Boot
+	}
+	return own.Boot.Or(d.Boot)
+}
+
+// OptionsFor returns a host's further options by code. own is its reservation's, or nil.
+func (d *DHCP) OptionsFor(own *Overrides) map[uint8][]byte {
+	options := d.Options
+	if own != nil {
+		options = slices.Concat(options, own.Options)
+	}
+	values := map[uint8][]byte{}
+	for _, option := range options {
+		values[option.Code] = option.Value
+	}
+	return values
+}
+
+// Ignores reports whether a host gets no answer.
+func (d *DHCP) Ignores(mac MAC) bool {
+	_, found := slices.BinarySearchFunc(d.ignored, mac, MAC.Compare)
+	return found
 }
 
 // Route is a route that hosts get through DHCP.
@@ -59,6 +95,11 @@ func (p *parser) dhcp(at place, src *pb.Dhcp, n *Network) DHCP {
 		DNSSearch:        readAll(p, at.dot("dns_search"), src.GetDnsSearch(), parseDomain),
 		Routes:           p.routes(at, src, n),
 		MTU:              p.mtu(at.dot("mtu"), src.GetMtu()),
+		PushHostname:     src.GetPushHostname(),
+		NTPServers:       readAll(p, at.dot("ntp_servers"), src.GetNtpServers(), parseAddr),
+		Boot:             p.networkBoot(at.dot("boot"), src.GetBoot(), n),
+		Options:          p.options(at.dot("options"), src.GetOptions(), MaxOptionCode),
+		ignored:          p.macs(at.dot("ignore"), src.GetIgnore(), MaxIgnored),
 	}
 	if d.DNSServers == nil {
 		for _, family := range n.Families() {
@@ -71,9 +112,7 @@ func (p *parser) dhcp(at place, src *pb.Dhcp, n *Network) DHCP {
 	if d.DNSSearch == nil {
 		d.DNSSearch = []string{n.Domain}
 	}
-	if size := optionBytes(&d, n.Domain); size > maxOptionBytes {
-		p.refuse(at, "dns_servers, dns_search and routes bring a DHCP reply to %d bytes of options, and only %d fit", size, maxOptionBytes)
-	}
+	p.checkReplySize(at, &d, n.Domain, nil)
 	return d
 }
 
@@ -140,26 +179,4 @@ func (p *parser) mtu(at place, mtu uint32) uint16 {
 		return 0
 	}
 	return uint16(mtu)
-}
-
-// optionBytes returns an upper bound on the size of a reply's options.
-func optionBytes(d *DHCP, domain string) int {
-	search := 0
-	for _, name := range d.DNSSearch {
-		search += len(name) + 2
-	}
-	routes := 5 // the default route goes in the same option
-	for _, r := range d.Routes {
-		routes += 1 + (r.Destination.Bits()+7)/8 + 4
-	}
-	servers := 0
-	for _, addr := range d.DNSServers {
-		servers += addr.BitLen() / 8
-	}
-	size := otherOptionBytes
-	for _, payload := range []int{servers, search, routes, len(domain)} {
-		// A long option is split (RFC 3396), and each part has its own code and length.
-		size += payload + 2*((payload+254)/255)
-	}
-	return size
 }

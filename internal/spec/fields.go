@@ -1,6 +1,10 @@
 package spec
 
-import "github.com/gwagent/gwagent/internal/problem"
+import (
+	"slices"
+
+	"github.com/gwagent/gwagent/internal/problem"
+)
 
 // This file reads the fields of a message, and records what is wrong with them.
 
@@ -42,6 +46,24 @@ func readAll[T any](p *parser, at place, texts []string, parse func(string) (T, 
 		}
 	}
 	return values
+}
+
+// withinLimit refuses a list that is too long.
+func (p *parser) withinLimit(at place, entries, limit int) bool {
+	if entries > limit {
+		p.refuse(at, "has %d entries, and the limit is %d", entries, limit)
+	}
+	return entries <= limit
+}
+
+// macs reads a set of MACs, and returns it sorted.
+func (p *parser) macs(at place, texts []string, limit int) []MAC {
+	if !p.withinLimit(at, len(texts), limit) {
+		return nil
+	}
+	macs := readAll(p, at, texts, ParseMAC)
+	slices.SortFunc(macs, MAC.Compare)
+	return slices.Compact(macs)
 }
 
 // exactlyOne reports whether just one of two alternative fields is given.

@@ -3,6 +3,7 @@ package spec
 import (
 	"cmp"
 	"math"
+	"net/netip"
 	"slices"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -18,9 +19,12 @@ const (
 	Ingress Direction = iota + 1
 	Egress
 	Internal
+	Local
 )
 
-func (d Direction) String() string { return [...]string{"", "ingress", "egress", "internal"}[d] }
+func (d Direction) String() string {
+	return [...]string{"", "ingress", "egress", "internal", "local"}[d]
+}
 
 // Action is what a rule does.
 type Action uint8
@@ -42,12 +46,26 @@ type Rule struct {
 	Priority  uint32
 
 	Protocols             []Protocol
-	Sources, Destinations Ranges
+	Sources, Destinations Side
 	Ports                 Ports
 	ICMPType, ICMPCode    OptionalByte
 
 	// Those destinations of an egress allow that name a metadata service. Merging may hide them in wider ones.
 	OpensMetadata Ranges
+	// Of an ingress allow: the addresses of the networks whose nat.exempt has all of its sources.
+	OpensExempt Ranges
+}
+
+// Hosts returns the reservations that the rule names, by name.
+func (r *Rule) Hosts() []*Reservation {
+	return sortedByName(slices.Concat(r.Sources.Hosts, r.Destinations.Hosts))
+}
+
+func (r *Rule) uses() (used []Resource) {
+	for _, host := range r.Hosts() {
+		used = append(used, host)
+	}
+	return used
 }
 
 // OptionalByte is a number that a rule may leave open.
@@ -67,7 +85,17 @@ func CompareRules(a, b *Rule) int {
 // Firewall says what happens when no rule matches: Allow or Drop.
 type Firewall struct {
 	Meta
-	Ingress, Egress Action
+	Ingress, Egress, Local Action
+}
+
+// FiltersLocal reports whether any flow to the gateway itself is judged.
+func (g *Gateway) FiltersLocal() bool {
+	for r := range g.Rules().All() {
+		if r.Direction == Local {
+			return true
+		}
+	}
+	return g.Firewall().Local == Drop
 }
 
 func (p *parser) firewall(meta Meta) Resource {
@@ -77,6 +105,7 @@ func (p *parser) firewall(meta Meta) Resource {
 		Meta:    meta,
 		Ingress: optional(p, at.dot("default_ingress"), src.GetDefaultIngress(), keyword(Allow, Drop)),
 		Egress:  optional(p, at.dot("default_egress"), src.GetDefaultEgress(), keyword(Allow, Drop)),
+		Local:   optional(p, at.dot("default_local"), src.GetDefaultLocal(), keyword(Allow, Drop)),
 	}
 }
 
@@ -87,7 +116,7 @@ func (p *parser) rule(meta Meta) Resource {
 	if src.Priority != nil {
 		r.Priority = src.GetPriority()
 	}
-	r.Direction, _ = require(p, at.dot("direction"), src.GetDirection(), keyword(Ingress, Egress, Internal))
+	r.Direction, _ = require(p, at.dot("direction"), src.GetDirection(), keyword(Ingress, Egress, Internal, Local))
 	r.Action = optional(p, at.dot("action"), src.GetAction(), keyword(Allow, Drop, Reject))
 
 	protocolKnown := true
@@ -109,11 +138,14 @@ func (p *parser) rule(meta Meta) Resource {
 		return OptionalByte{true, uint8(*n)}
 	}
 
-	r.Sources = p.blocks(at.dot("sources"), src.GetSources(), parseAnyBlock)
-	destinations := readAll(p, at.dot("destinations"), src.GetDestinations(), parseAnyBlock)
-	r.Destinations = RangesOf(destinations...)
+	var destinations []netip.Prefix
+	r.Sources, _ = p.side(at.dot("sources"), src.GetSources())
+	r.Destinations, destinations = p.side(at.dot("destinations"), src.GetDestinations())
 	if r.Direction == Egress && r.Action == Allow {
 		r.OpensMetadata = namingMetadata(destinations)
+	}
+	if r.Direction == Ingress && r.Action == Allow && !r.Sources.IsAny() {
+		r.OpensExempt = p.exempting(r.Sources.Likely)
 	}
 	r.Ports = mergePorts(readAll(p, at.dot("ports"), src.GetPorts(), parsePorts))
 	if len(src.GetPorts()) > 0 {
@@ -122,6 +154,16 @@ func (p *parser) rule(meta Meta) Resource {
 	r.ICMPType = icmpByte("icmp_type", src.IcmpType)
 	r.ICMPCode = icmpByte("icmp_code", src.IcmpCode)
 	return r
+}
+
+// exempting returns the addresses of the networks that reach all of the peers untranslated.
+func (p *parser) exempting(peers Ranges) (addresses Ranges) {
+	for _, n := range p.g.networks {
+		if n.NAT.Exempt.Covers(peers) {
+			addresses = Union(addresses, n.Ranges)
+		}
+	}
+	return addresses
 }
 
 func (p *parser) checkByte(at place, n uint32) {

@@ -72,10 +72,10 @@ func TestListsAreSortedAndMerged(t *testing.T) {
 	r := gateway(t, withRule("direction: INGRESS, protocol: Both, ports: [65535, 81-90, 80, 85, 22], "+
 		"sources: ['fd00::/127', 192.0.2.128/25, 192.0.2.0/25, 192.0.2.7]")).Rules().Get("r")
 	prints(t, []any{r.Direction, r.Action, r.Priority, r.Protocols, r.Ports}, "[ingress allow 1000 [tcp udp] [22 80-90 65535]]")
-	prints(t, r.Sources, "[192.0.2.0-192.0.2.255 fd00::-fd00::1]")
+	prints(t, r.Sources.Listed, "[192.0.2.0-192.0.2.255 fd00::-fd00::1]")
 
 	nat := gateway(t, withNAT("addresses: [192.0.2.2, 192.0.2.1], sources: [10.77.0.8/29, 10.77.0.2 - 10.77.0.7]")).Networks()[0].NAT
-	prints(t, nat, "{[192.0.2.1 192.0.2.2] [] [10.77.0.2-10.77.0.15] 0}")
+	prints(t, nat, "{[192.0.2.1 192.0.2.2] [] [10.77.0.2-10.77.0.15] 0 []}")
 }
 
 func TestZeroIsAValueInARule(t *testing.T) {

@@ -51,6 +51,9 @@ func (g *Gateway) StaticNATs() List[*StaticNAT] { return listOf[*StaticNAT](g, K
 // Rules returns the firewall rules. Their order in the spec means nothing: see CompareRules.
 func (g *Gateway) Rules() List[*Rule] { return listOf[*Rule](g, KindRule) }
 
+// Records returns the DNS records.
+func (g *Gateway) Records() List[*Record] { return listOf[*Record](g, KindRecord) }
+
 // Firewall returns what happens when no rule matches.
 func (g *Gateway) Firewall() *Firewall { return listOf[*Firewall](g, KindFirewall).Get("") }
 

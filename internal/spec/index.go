@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"bytes"
 	"cmp"
 	"iter"
 	"math"
@@ -26,6 +25,7 @@ type claims struct {
 	publicPorts   sorted.Map[PublicPort, *Forward]
 	staticPublics sorted.Map[netip.Addr, *StaticNAT]
 	staticHosts   sorted.Map[staticHost, *StaticNAT]
+	recordHosts   sorted.Map[recordAt, *Record]
 }
 
 func (x indexes) fork() indexes {
@@ -37,6 +37,7 @@ func (x indexes) fork() indexes {
 			publicPorts:   x.publicPorts.Fork(),
 			staticPublics: x.staticPublics.Fork(),
 			staticHosts:   x.staticHosts.Fork(),
+			recordHosts:   x.recordHosts.Fork(),
 		},
 		users: x.users.Fork(),
 		named: x.named.Fork(),
@@ -125,7 +126,7 @@ type macOnNetwork struct {
 }
 
 func (m macOnNetwork) Compare(other macOnNetwork) int {
-	return cmp.Or(m.network.Compare(other.network), bytes.Compare(m.mac[:], other.mac[:]))
+	return cmp.Or(m.network.Compare(other.network), m.mac.Compare(other.mac))
 }
 
 // PublicPort is one port of one protocol on a public address.
@@ -161,5 +162,5 @@ func (h staticHost) Compare(other staticHost) int {
 
 // Compare orders selectors, so that they can key a map.
 func (s LinkSelector) Compare(other LinkSelector) int {
-	return cmp.Or(strings.Compare(s.Interface, other.Interface), bytes.Compare(s.MAC[:], other.MAC[:]))
+	return cmp.Or(strings.Compare(s.Interface, other.Interface), s.MAC.Compare(other.MAC))
 }

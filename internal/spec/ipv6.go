@@ -62,13 +62,7 @@ func (p *parser) ipv6(at place, src *pb.Ipv6, n *Network) *IPv6Settings {
 		return nil
 	}
 	prefix, ok := require(p, at.dot("prefix"), src.GetPrefix(), parsePrefix6)
-	for _, other := range p.g.networks {
-		if ok && other.Contains(prefix.Addr()) {
-			p.conflict(at.dot("prefix"), src.GetPrefix(), "overlaps", other.prefixPlace(IPv6))
-			ok = false
-		}
-	}
-	if !ok {
+	if !ok || !p.isUnused(at.dot("prefix"), src.GetPrefix(), prefix) {
 		p.subnetUnknown = true
 		return &IPv6Settings{}
 	}

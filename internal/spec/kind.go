@@ -21,6 +21,7 @@ const (
 	KindForward
 	KindStaticNAT
 	KindRule
+	KindRecord
 	KindFirewall
 	KindDNS
 	KindNAT
@@ -59,8 +60,9 @@ func init() {
 		KindForward:     {field: "forwards", parse: (*parser).forward, limit: MaxPortPairs, unit: "protocol-port pairs", weigh: portPairs, hasState: true},
 		KindStaticNAT:   {field: "static_nats", parse: (*parser).staticNAT, limit: MaxStaticNATs, unit: "static NATs", hasState: true},
 		KindRule:        {field: "firewall_rules", parse: (*parser).rule, limit: 1000, unit: "rules", hasState: true},
+		KindRecord:      {field: "dns_records", parse: (*parser).record, limit: maxRecords, unit: "records", hasState: true},
 		KindFirewall:    {field: "firewall", parse: (*parser).firewall, fallback: &Firewall{Meta: single(KindFirewall)}},
-		KindDNS:         {field: "dns", parse: (*parser).dns, fallback: &DNS{Meta: single(KindDNS)}},
+		KindDNS:         {field: "dns", parse: (*parser).dns, fallback: &DNS{Meta: single(KindDNS), CacheSize: defaultCacheSize}},
 		KindNAT:         {field: "nat", parse: (*parser).nat, fallback: &NAT{Meta: single(KindNAT)}},
 	}
 	fields := (&pb.Spec{}).ProtoReflect().Descriptor().Fields()

@@ -18,11 +18,15 @@ const maxTimeout = 24 * 24 * time.Hour
 // leastMaxFlows is the least that the kernel itself ever chooses. Far fewer would lock the operator out.
 const leastMaxFlows = 1024
 
-// NetworkNAT is how one network's hosts go out over IPv4.
+// MaxBlocks is how many entries a network's nat.exempt or dns.clients can have.
+const MaxBlocks = 4096
+
+// NetworkNAT is how one network's hosts go out. All but Exempt is about IPv4.
 type NetworkNAT struct {
 	Addresses, Draining []netip.Addr // sorted; no Addresses means the primary
 	Sources             Ranges
 	MaxConnections      uint32 // of a host; 0: no limit
+	Exempt              Ranges // destinations that see the hosts' own addresses
 }
 
 // NAT is the NAT settings that all networks share.
@@ -44,6 +48,7 @@ func (p *parser) networkNAT(at place, src *pb.NetworkNat, n *Network) NetworkNAT
 		Draining:       p.natAddresses(at.dot("draining"), src.GetDraining(), seen),
 		Sources:        p.natSources(at.dot("sources"), src.GetSources(), n),
 		MaxConnections: src.GetMaxConnectionsPerHost(),
+		Exempt:         p.fewBlocks(at.dot("exempt"), src.GetExempt()),
 	}
 }
 
@@ -63,17 +68,23 @@ func (p *parser) natAddresses(field place, texts []string, seen map[netip.Addr]p
 }
 
 func (p *parser) natSources(at place, texts []string, n *Network) Ranges {
-	subnet := netipx.RangeOfPrefix(n.Subnet)
 	if len(texts) == 0 {
-		return Ranges{subnet}
+		return n.Ranges.Of(IPv4)
 	}
 	return merged(readAll(p, at, texts, func(text string) (netipx.IPRange, error) {
 		r, err := parseRangeOrBlock(text)
-		if err == nil && subnet.IsValid() && (!subnet.Contains(r.From()) || !subnet.Contains(r.To())) {
+		if err == nil && n.Subnet.IsValid() && !n.Ranges.Covers(Ranges{r}) {
 			err = misspelt(text, "reaches outside the subnet %s", n.Subnet)
 		}
 		return r, err
 	}))
+}
+
+func (p *parser) fewBlocks(at place, texts []string) Ranges {
+	if !p.withinLimit(at, len(texts), MaxBlocks) {
+		return nil
+	}
+	return p.blocks(at, texts, parseAnyBlock)
 }
 
 func parseRangeOrBlock(text string) (netipx.IPRange, error) {

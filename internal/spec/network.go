@@ -2,6 +2,7 @@ package spec
 
 import (
 	"net/netip"
+	"slices"
 
 	"go4.org/netipx"
 
@@ -25,6 +26,9 @@ var specialBlocks = []struct {
 	{netip.MustParsePrefix("169.254.0.0/16"), "link-local"},
 	{netip.MustParsePrefix("224.0.0.0/4"), "multicast"},
 	{netip.MustParsePrefix("240.0.0.0/4"), "reserved"},
+	{netip.MustParsePrefix("::/16"), "reserved"},
+	{netip.MustParsePrefix("fe80::/10"), "link-local"},
+	{netip.MustParsePrefix("ff00::/8"), "multicast"},
 }
 
 // Network is a private link and the subnet on it.
@@ -37,10 +41,15 @@ type Network struct {
 	NAT        NetworkNAT
 	Domain     string // lower case, no final dot
 	DHCP       DHCP
-	IPv6       *IPv6Settings // nil without a prefix
+	IPv6       *IPv6Settings  // nil without a prefix
+	Routed     []RoutedSubnet // in address order
+	DNS        NetworkDNS
+
+	// Ranges are all of its addresses: those on its link, and those of its routed subnets.
+	Ranges Ranges
 }
 
-// Prefixes returns the network's addresses, one prefix for each of its families.
+// Prefixes returns the addresses on the network's link, one prefix for each of its families.
 func (n *Network) Prefixes() []netip.Prefix {
 	if n.IPv6 == nil {
 		return []netip.Prefix{n.Subnet}
@@ -48,8 +57,11 @@ func (n *Network) Prefixes() []netip.Prefix {
 	return []netip.Prefix{n.Subnet, n.IPv6.Prefix}
 }
 
-// Contains reports whether addr belongs to the network.
-func (n *Network) Contains(addr netip.Addr) bool {
+// Contains reports whether addr belongs to the network, on its link or in a routed subnet.
+func (n *Network) Contains(addr netip.Addr) bool { return n.Ranges.Contains(addr) }
+
+// IsOnLink reports whether addr is in the network's subnet or prefix.
+func (n *Network) IsOnLink(addr netip.Addr) bool {
 	return n.Subnet.Contains(addr) || n.IPv6 != nil && n.IPv6.Prefix.Contains(addr)
 }
 
@@ -67,7 +79,22 @@ func (n *Network) namedHosts() (routers []netip.Addr) {
 	for _, route := range n.DHCP.Routes {
 		routers = append(routers, route.Via)
 	}
+	for _, routed := range n.Routed {
+		if routed.Via.IsValid() {
+			routers = append(routers, routed.Via)
+		}
+	}
 	return routers
+}
+
+// placeOf is the field that gives the network one of its addresses.
+func (n *Network) placeOf(addr netip.Addr) place {
+	for _, routed := range n.Routed {
+		if routed.Prefix.Contains(addr) {
+			return routed.at.dot("subnet")
+		}
+	}
+	return n.prefixPlace(FamilyOf(addr))
 }
 
 // prefixPlace is the field that gives the network its addresses of one family.
@@ -99,9 +126,44 @@ func (p *parser) network(meta Meta) Resource {
 	n.Domain = p.domain(at.dot("domain"), src.GetDomain())
 	n.IPv6 = p.ipv6(at.dot("ipv6"), src.GetIpv6(), n)
 	n.DHCP = p.dhcp(at.dot("dhcp"), src.GetDhcp(), n)
+	n.Routed = p.routedSubnets(at.dot("routed_subnets"), src.GetRoutedSubnets(), n)
+	n.Ranges = n.allRanges()
 	// A public address may lie in no subnet, not even a later one.
-	p.afterNetworks = append(p.afterNetworks, func() { n.NAT = p.networkNAT(at.dot("nat"), src.GetNat(), n) })
+	p.afterNetworks = append(p.afterNetworks, func() {
+		n.NAT = p.networkNAT(at.dot("nat"), src.GetNat(), n)
+		n.DNS = p.networkDNS(at.dot("dns"), src.GetDns(), n)
+	})
 	return n
+}
+
+// allRanges leaves out a subnet that has been refused.
+func (n *Network) allRanges() Ranges {
+	prefixes := slices.DeleteFunc(n.Prefixes(), func(p netip.Prefix) bool { return !p.IsValid() })
+	for _, routed := range n.Routed {
+		prefixes = append(prefixes, routed.Prefix)
+	}
+	return RangesOf(prefixes...)
+}
+
+// overlap finds the field by which the network has some of a prefix's addresses.
+func (n *Network) overlap(prefix netip.Prefix) (_ place, found bool) {
+	shared := n.Ranges.Within(RangesOf(prefix))
+	if len(shared) == 0 {
+		return place{}, false
+	}
+	return n.placeOf(shared[0].From()), true
+}
+
+// isUnused checks that no earlier network has any of a prefix's addresses.
+func (p *parser) isUnused(at place, text string, prefix netip.Prefix) bool {
+	unused := true
+	for _, other := range p.g.networks {
+		if field, overlaps := other.overlap(prefix); overlaps {
+			p.conflict(at, text, "overlaps", field)
+			unused = false
+		}
+	}
+	return unused
 }
 
 func (p *parser) domain(at place, text string) string {
@@ -117,13 +179,7 @@ func (p *parser) domain(at place, text string) string {
 
 func (p *parser) subnet(at place, text string) netip.Prefix {
 	subnet, ok := require(p, at, text, parseSubnet)
-	for _, other := range p.g.networks {
-		if subnet.Overlaps(other.Subnet) {
-			p.conflict(at, text, "overlaps", other.prefixPlace(IPv4))
-			ok = false
-		}
-	}
-	if !ok {
+	if !ok || !p.isUnused(at, text, subnet) {
 		p.subnetUnknown = true
 		return netip.Prefix{}
 	}
@@ -138,6 +194,11 @@ func parseSubnet(text string) (netip.Prefix, error) {
 	if subnet.Bits() < 8 || subnet.Bits() > 30 {
 		return netip.Prefix{}, misspelt(text, "needs a prefix length from /8 to /30")
 	}
+	return ordinary(text, subnet)
+}
+
+// ordinary returns the subnet, unless it overlaps a special block.
+func ordinary(text string, subnet netip.Prefix) (netip.Prefix, error) {
 	for _, special := range specialBlocks {
 		if subnet.Overlaps(special.prefix) {
 			return netip.Prefix{}, misspelt(text, "overlaps the %s range %s", special.kind, special.prefix)

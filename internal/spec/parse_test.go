@@ -88,6 +88,7 @@ func TestNetworkDefaults(t *testing.T) {
   subnet: 10.77.0.0/24
   address: 10.77.0.1
   masquerade: true
+  dns: {enabled: true}
   nat: {sources: [10.77.0.0/24]}
   domain: priv
   dhcp: {enabled: true, dynamic: true, pool: 10.77.0.2-10.77.0.254, probe: true,

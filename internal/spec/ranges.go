@@ -78,6 +78,27 @@ func (rs Ranges) Without(other Ranges) Ranges {
 	return set.Ranges()
 }
 
+// Within returns the addresses of rs that are also in other.
+func (rs Ranges) Within(other Ranges) (shared Ranges) {
+	for _, limit := range other {
+		for _, r := range rs.from(limit.From()) {
+			if !r.Overlaps(limit) {
+				break
+			}
+			first := slices.MaxFunc([]netip.Addr{r.From(), limit.From()}, netip.Addr.Compare)
+			last := slices.MinFunc([]netip.Addr{r.To(), limit.To()}, netip.Addr.Compare)
+			shared = append(shared, netipx.IPRangeFrom(first, last))
+		}
+	}
+	return shared
+}
+
+// Union returns the addresses that are in any of the lists.
+func Union(lists ...Ranges) Ranges { return merged(slices.Concat(lists...)) }
+
+// Only returns the range that holds one address.
+func Only(addr netip.Addr) Ranges { return Ranges{netipx.IPRangeFrom(addr, addr)} }
+
 // Of returns the ranges of one family.
 func (rs Ranges) Of(family Family) Ranges {
 	v6 := rs.from(netip.IPv6Unspecified())

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 )
@@ -29,16 +28,12 @@ func (p *parser) relays(at place, texts []string) Relays {
 	isNone := func(text string) bool { return strings.EqualFold(strings.TrimSpace(text), noRelays) }
 	relays := Relays{Restricted: len(texts) > 0}
 	switch {
-	case len(texts) > MaxRelays:
-		p.refuse(at, "has %d entries, and the limit is %d", len(texts), MaxRelays)
 	case len(texts) == 1 && isNone(texts[0]):
 	case slices.ContainsFunc(texts, isNone):
 		p.refuse(at, "takes either MACs or %q, and not both", noRelays)
 	default:
-		relays.MACs = readAll(p, at, texts, ParseMAC)
+		relays.MACs = p.macs(at, texts, MaxRelays)
 	}
-	slices.SortFunc(relays.MACs, func(a, b MAC) int { return bytes.Compare(a[:], b[:]) })
-	relays.MACs = slices.Compact(relays.MACs)
 	return relays
 }
 

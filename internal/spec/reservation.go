@@ -9,9 +9,10 @@ import (
 // Reservation gives a host a fixed address.
 type Reservation struct {
 	Meta
-	Network  *Network
-	MAC      MAC
-	IP, IPv6 netip.Addr // zero: the agent pins one
+	Network   *Network
+	MAC       MAC
+	IP, IPv6  netip.Addr // zero: the agent pins one
+	Overrides *Overrides // nil if it has none
 }
 
 // Declared returns the reservation's address of one family, if the spec gives it.
@@ -51,15 +52,32 @@ func (p *parser) reservation(meta Meta) Resource {
 	r.IP = address(at.dot("ip"), src.GetIp(), parseIPv4)
 	r.IPv6 = address(at.dot("ipv6"), src.GetIpv6(), parseIPv6)
 
+	r.Overrides = p.overrides(at, src, r.Network)
+
 	p.claimMAC(r, src.GetMac())
 	p.claimIP(r, "ip", src.GetIp(), r.IP)
 	p.claimIP(r, "ipv6", src.GetIpv6(), r.IPv6)
 	return r
 }
 
+// overrides takes a nil network if that is at fault.
+func (p *parser) overrides(at place, src *pb.Reservation, n *Network) *Overrides {
+	if src.GetBoot() == nil && len(src.GetOptions()) == 0 {
+		return nil
+	}
+	own := &Overrides{p.boot(at.dot("boot"), src.GetBoot()), p.options(at.dot("options"), src.GetOptions(), MaxHostOptions)}
+	if n != nil {
+		p.checkReplySize(at, &n.DHCP, n.Domain, own)
+	}
+	return own
+}
+
 func (p *parser) claimMAC(r *Reservation, text string) {
 	if r.Network == nil || r.MAC.IsZero() {
 		return
+	}
+	if r.Network.DHCP.Ignores(r.MAC) {
+		p.conflict(r.place().dot("mac"), text, "would never be told its address, since it is in", r.Network.place().dot("dhcp").dot("ignore"))
 	}
 	earlier, taken := claim(p, &p.g.reservedMACs, macOnNetwork{r.Network.Position, r.MAC}, r)
 	if taken {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -78,6 +79,23 @@ func nameIn(message proto.Message) string {
 
 // keyIn returns the key under which a resource's message is filed.
 func keyIn(message proto.Message) Name { return nameOf(nameIn(message)).Key() }
+
+// sortedByName sorts resources in place, and drops repeats.
+func sortedByName[R interface {
+	Resource
+	comparable
+}](resources []R) []R {
+	slices.SortFunc(resources, func(a, b R) int { return a.Info().Name.Key().Compare(b.Info().Name.Key()) })
+	return slices.Compact(resources)
+}
+
+// keysOf returns the resources' names in lower case, each after a prefix.
+func keysOf[R Resource](prefix string, resources []R) (keys []string) {
+	for _, r := range resources {
+		keys = append(keys, prefix+string(r.Info().Name.Key()))
+	}
+	return keys
+}
 
 // collection is the resources of one kind.
 type collection struct {

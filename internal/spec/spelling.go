@@ -23,6 +23,8 @@ func given(text string) bool { return strings.TrimSpace(text) != "" }
 
 func nameOf(text string) Name { return Name(strings.TrimSpace(text)) }
 
+const maxNameLength = 63
+
 // isWord reports whether s is 1 to 63 letters, digits, ".", "_" or "-".
 func isWord(s string) bool {
 	for i := range len(s) {
@@ -33,7 +35,7 @@ func isWord(s string) bool {
 			return false
 		}
 	}
-	return len(s) >= 1 && len(s) <= 63
+	return len(s) >= 1 && len(s) <= maxNameLength
 }
 
 func parseName(text string) (Name, error) {

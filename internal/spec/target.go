@@ -57,7 +57,7 @@ func (p *parser) fixedTarget(resource place, family Family, text string) Target 
 		return Target{}
 	}
 	n := p.networkAround(at, text, ip)
-	if n == nil || !p.isPeer(at, text, ip, n) {
+	if n == nil || n.IsOnLink(ip) && !p.isPeer(at, text, ip, n) {
 		return Target{}
 	}
 	return Target{Network: n, IP: ip}

@@ -107,7 +107,7 @@ func (p *parser) uplinkAddresses(field place, texts []string) (addresses []netip
 
 func (p *parser) networkOverlapping(prefix netip.Prefix) *Network {
 	for _, n := range p.g.networks {
-		if slices.ContainsFunc(n.Prefixes(), prefix.Overlaps) {
+		if n.Ranges.Overlaps(RangesOf(prefix)) {
 			return n
 		}
 	}
@@ -130,7 +130,7 @@ func (p *parser) isPublic(at place, text string, addr netip.Addr) bool {
 		return false
 	}
 	if n := p.g.NetworkOf(addr); n != nil {
-		p.conflict(at, text, "is a public address, but lies inside", n.prefixPlace(FamilyOf(addr)))
+		p.conflict(at, text, "is a public address, but lies inside", n.placeOf(addr))
 		return false
 	}
 	return true

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"bytes"
 	"net"
 	"net/netip"
 	"strconv"
@@ -10,6 +11,9 @@ import (
 type MAC [6]byte
 
 func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
+
+// Compare orders MACs by their bytes.
+func (m MAC) Compare(other MAC) int { return bytes.Compare(m[:], other[:]) }
 
 // IsZero reports whether m is unset.
 func (m MAC) IsZero() bool { return m == MAC{} }

@@ -80,6 +80,9 @@ func describe(g *spec.Gateway) (lines []string) {
 		r := f.Target.Reservation
 		lines = append(lines, fmt.Sprint(f.Path(), f.Target.Network == g.Network(f.Target.Network.Name), r == nil || r == g.Reservations().Get(r.Name)))
 	}
+	for r := range g.Records().All() {
+		lines = append(lines, fmt.Sprint(r.Path(), slices.Index(slices.Collect(g.RecordsOf(r.Host)), r), len(slices.Collect(g.RecordsOf(r.Host)))))
+	}
 	return append(lines, fmt.Sprint(slices.Collect(g.NamedHosts())))
 }
 
@@ -123,6 +126,7 @@ func merge(current, upsert *pb.Spec, remove *pb.ResourceNames) *pb.Spec {
 	merged.Forwards = mergeList(merged.Forwards, upsert.Forwards, remove.Forwards)
 	merged.StaticNats = mergeList(merged.StaticNats, upsert.StaticNats, remove.StaticNats)
 	merged.FirewallRules = mergeList(merged.FirewallRules, upsert.FirewallRules, remove.FirewallRules)
+	merged.DnsRecords = mergeList(merged.DnsRecords, upsert.DnsRecords, remove.DnsRecords)
 	return merged
 }
 
@@ -161,22 +165,35 @@ func (d dice) target() (reservation, privateIP string) {
 	return fmt.Sprint(d.pick("r", "R"), d.IntN(6)), ""
 }
 
+// longOptions now and then returns one of which a reply cannot hold two.
+func (d dice) longOptions() []*pb.DhcpOption {
+	if d.IntN(3) > 0 {
+		return nil
+	}
+	return []*pb.DhcpOption{{Code: 200 + d.Uint32N(2), Text: strings.Repeat("x", 600)}}
+}
+
 func (d dice) update() (*pb.Spec, *pb.ResourceNames) {
 	upsert := &pb.Spec{}
 	remove := &pb.ResourceNames{}
 	for _, n := range d.Perm(6)[:1+d.IntN(3)] {
 		name := func(prefix string) string { return fmt.Sprint(d.pick(prefix, strings.ToUpper(prefix)), n) }
-		switch d.IntN(16) {
+		switch d.IntN(20) {
 		case 0:
 			upsert.Networks = append(upsert.Networks, &pb.Network{
 				Name: name("n"), Interface: d.pick("lan0", "lan1"), Subnet: d.pick("10.0.0.0/24", "10.0.1.0/24", "10.0.0.0/23"),
-				Nat: &pb.NetworkNat{Addresses: []string{d.public()}},
+				Nat:  &pb.NetworkNat{Addresses: []string{d.public()}},
+				Dhcp: &pb.Dhcp{Ignore: []string{fmt.Sprintf("02:00:00:00:00:%02x", d.IntN(20))}, Options: d.longOptions()},
+
+				RoutedSubnets: []*pb.RoutedSubnet{{Subnet: d.pick("10.0.1.0/24", "10.9.0.0/24"), Reservation: d.pick("", "r0", "r1")}}[:d.IntN(4)/3],
+				Dns:           &pb.NetworkDns{Sees: []string{d.pick("n0", "*")}[:d.IntN(2)]},
 			})
 		case 1:
 			remove.Networks = append(remove.Networks, name("n"))
 		case 2, 3, 4:
 			upsert.Reservations = append(upsert.Reservations, &pb.Reservation{
 				Name: name("r"), Network: d.pick("", "", "n0"), Mac: fmt.Sprint("02:00:00:00:00:0", d.IntN(10)), Ip: d.pick(d.host(), d.host(), ""),
+				Options: d.longOptions(),
 			})
 		case 5:
 			remove.Reservations = append(remove.Reservations, name("r"))
@@ -196,8 +213,22 @@ func (d dice) update() (*pb.Spec, *pb.ResourceNames) {
 		case 13:
 			remove.StaticNats = append(remove.StaticNats, name("s"))
 		case 14:
-			upsert.FirewallRules = append(upsert.FirewallRules, &pb.FirewallRule{Name: name("rule"), Direction: d.pick("ingress", "egress")})
+			upsert.FirewallRules = append(upsert.FirewallRules, &pb.FirewallRule{
+				Name: name("rule"), Direction: d.pick("ingress", "egress"),
+				Sources: []string{d.pick("reservation:r0", "reservation:R1", "network:n0", "network:n1")}[:d.IntN(2)],
+			})
 			upsert.Dns = &pb.Dns{Upstreams: []string{d.host()}}
+		case 16, 17:
+			r := &pb.DnsRecord{Name: name("d"), Host: d.pick("a.priv", "b.priv"), Networks: []string{d.pick("n0", "n1")}[:d.IntN(4)/3]}
+			r.Reservation, _ = d.target()
+			if r.Reservation == "" {
+				r.Values = []string{d.pick("10.0.0.1", "c.priv", "c.priv")}
+			}
+			upsert.DnsRecords = append(upsert.DnsRecords, r)
+		case 18:
+			remove.DnsRecords = append(remove.DnsRecords, name("d"))
+		case 19:
+			remove.FirewallRules = append(remove.FirewallRules, name("rule"))
 		case 15:
 			upsert.Uplink = &pb.Uplink{Interface: d.pick("wan0", "lan0", "lan1"), Addresses: []string{d.pick(d.public(), "10.0.1.9")}}
 		}

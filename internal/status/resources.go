@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/gwagent/gwagent/dataplane"
@@ -51,6 +52,8 @@ func (b *builder) list(r spec.Resource) {
 		out.StaticNats = append(out.StaticNats, b.staticNAT(r))
 	case *spec.Rule:
 		out.FirewallRules = append(out.FirewallRules, b.rule(r))
+	case *spec.Record:
+		out.DnsRecords = append(out.DnsRecords, b.record(r))
 	}
 }
 
@@ -78,6 +81,9 @@ func (b *builder) network(n *spec.Network) *pb.NetworkStatus {
 		status.Pool = b.pool(n, spec.IPv4)
 		status.Ipv6Pool = b.pool(n, spec.IPv6)
 	}
+	for _, routed := range n.Routed {
+		status.RoutedSubnets = append(status.RoutedSubnets, &pb.RoutedSubnetStatus{Subnet: routed.Prefix.String(), Via: text(kernel.Routers[routed.Prefix])})
+	}
 	b.addNetworkCounts(n, status)
 	return status
 }
@@ -103,6 +109,7 @@ func (b *builder) reservation(r *spec.Reservation) *pb.ReservationStatus {
 		EffectiveIp: text(b.Gateway.Address(r, spec.IPv4)), CurrentIp: text(v4.Current),
 		EffectiveIpv6: text(b.Gateway.Address(r, spec.IPv6)), CurrentIpv6: text(v6.Current),
 	}
+	status.Boot, status.Options = r.Overrides.Effective()
 	w := furtherToGo(v4, v6)
 	status.State, status.Reason, status.Message = b.condition(moveProblem(w))
 	if !w.Blocker.IsZero() {
@@ -158,5 +165,21 @@ func (v View) translationProblem(target spec.Target, t dataplane.Translation) *p
 func (b *builder) rule(r *spec.Rule) *pb.FirewallRuleStatus {
 	status := &pb.FirewallRuleStatus{Name: string(r.Name), Hits: b.Counters.Hits(r)}
 	status.State, status.Reason, status.Message = b.condition(b.problemOf(r))
+	for _, host := range r.Hosts() {
+		status.Hosts = append(status.Hosts, &pb.NamedHost{Reservation: string(host.Name), Ips: texts(b.Kernel.AddressesOf(host))})
+	}
+	return status
+}
+
+func (b *builder) record(r *spec.Record) *pb.DnsRecordStatus {
+	status := &pb.DnsRecordStatus{Name: string(r.Name), Host: r.Host}
+	status.State, status.Reason, status.Message = b.condition(b.problemOf(r))
+	var addresses []netip.Addr
+	if host := r.Reservation; host != nil {
+		addresses = []netip.Addr{b.Hosts.Locate(host, spec.IPv4), b.Hosts.Locate(host, spec.IPv6)}
+	}
+	for _, value := range r.ValuesAt(addresses) {
+		status.Answers = append(status.Answers, spec.FormatAnswer(value))
+	}
 	return status
 }

@@ -63,6 +63,8 @@ func (v View) Full(reading Reading) *pb.Status {
 	for r := range v.Gateway.All() {
 		b.list(r)
 	}
+	b.out.Firewall = v.Gateway.Firewall().Effective()
+	b.out.Dns = v.Gateway.DNS().Effective()
 	return b.finish()
 }
 
@@ -193,7 +195,8 @@ func (v View) begin(reading Reading) *builder {
 
 func (b *builder) finish() *pb.Status {
 	b.addTotals()
-	found := slices.Concat(b.conntrackWarnings(), b.tableWarnings(), b.Warnings(), dataplane.Advice(b.Kernel), b.health.Warnings, b.readingWarnings())
+	found := slices.Concat(b.conntrackWarnings(), b.tableWarnings(), b.Warnings(), dataplane.Advice(b.Kernel), b.addressAdvice(),
+		b.health.Warnings, b.readingWarnings())
 	b.out.Warnings = append(b.out.Warnings, warnings(found)...)
 	return b.out
 }

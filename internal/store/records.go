@@ -32,6 +32,9 @@ type head struct {
 	StoreID    string `json:"store_id"`
 	Generation uint64 `json:"generation"`
 	Lost       bool   `json:"lost,omitempty"`
+
+	LeftBehind []spec.LeftBehind `json:"left_behind,omitempty"`
+
 	// The number of each other kind of record, so that a lost one shows.
 	Resources int `json:"resources"`
 	Pins      int `json:"pins"`
@@ -47,7 +50,7 @@ func pinKey(pin spec.Pin) []byte {
 
 // encode returns the records that a delta, which may be nil, writes and deletes.
 func encode(next State, delta *spec.Delta) ([]boltfile.Record, error) {
-	h := head{StoreID: next.StoreID, Generation: next.Generation, Lost: next.Lost}
+	h := head{StoreID: next.StoreID, Generation: next.Generation, Lost: next.Lost, LeftBehind: next.LeftBehind}
 	var resources, pins []boltfile.Record
 	if delta != nil {
 		h.Resources = next.Gateway.Len()
@@ -164,7 +167,7 @@ func (r *records) state() (State, error) {
 	if r.head == nil || len(r.resources) != r.head.Resources || len(r.pins) != r.head.Pins {
 		return State{}, errMissingRecord
 	}
-	state := State{StoreID: r.head.StoreID, Generation: r.head.Generation, Lost: r.head.Lost}
+	state := State{StoreID: r.head.StoreID, Generation: r.head.Generation, Lost: r.head.Lost, LeftBehind: r.head.LeftBehind}
 	if state.Generation == 0 {
 		return state, nil
 	}

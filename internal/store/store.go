@@ -25,6 +25,7 @@ type State struct {
 	StoreID    string
 	Generation uint64
 	Gateway    *spec.Gateway // nil before the first write, and if the file is unreadable
+	LeftBehind []spec.LeftBehind
 	Unreadable error
 	Lost       bool // there is no gateway because the file has gone
 	Outdated   bool // the file is of an earlier format

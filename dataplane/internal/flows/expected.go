@@ -21,10 +21,11 @@ func (j *judge) forExpected(f *conntrack.Flow) action {
 		Protocol: f.MasterProtocol, Source: f.Master.Source, Destination: f.Master.Destination,
 	}}
 	verdict := j.policy.Judge(master, j.routes)
-	refused := verdict.Outcome == ruleset.Reject || verdict.Outcome == ruleset.Drop && verdict.Cause != problem.NoRoute
+	refused := verdict.Denies() && verdict.Cause != problem.NoRoute
 	forwardIsGone := j.previous != nil && j.previous.Translates(master) && !j.policy.Translates(master)
+	endsOnGateway := verdict.Outcome == ruleset.Local && !f.DNAT().IsValid() && !f.SNAT().IsValid()
 	switch {
-	case verdict.Outcome == ruleset.Allow && isCut(f):
+	case (verdict.Outcome == ruleset.Allow || endsOnGateway) && isCut(f):
 		return restore
 	case (refused || forwardIsGone) && !isCut(f):
 		return cut

@@ -89,7 +89,10 @@ func (r *Reconciler) walk(job Job) error {
 	routes.Fallback = job.Policy.Uplink
 	marked := routes.ForEachMark()
 
-	j := &judge{policy: job.Policy, routes: routes, departed: map[netip.Addr]bool{}, previous: r.judgedBy, ownsDNAT: job.OwnsDNAT, maySend: job.MaySend}
+	j := &judge{
+		policy: job.Policy, routes: routes, isOwn: routes.IsOwn, departed: map[netip.Addr]bool{},
+		previous: r.judgedBy, ownsDNAT: job.OwnsDNAT, maySend: job.MaySend,
+	}
 	for _, addr := range job.Departed {
 		j.departed[addr] = true
 	}

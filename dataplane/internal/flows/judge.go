@@ -34,6 +34,7 @@ type decision struct {
 type judge struct {
 	policy *ruleset.Policy
 	routes ruleset.Routes
+	isOwn  func(netip.Addr) bool // of the gateway's link-local addresses, which no route tells from a neighbour's
 	// departed are the addresses that a host has left. Its flows go with it.
 	departed map[netip.Addr]bool
 
@@ -76,17 +77,17 @@ func (j *judge) decide(f *conntrack.Flow) decision {
 	if verdict, ok := j.openedByFormerTarget(f); ok {
 		return decision{retarget, f.Reply, verdict.DNAT, verdict.SNAT}
 	}
-	in, fromGateway := j.routes.Route(f.Original.Source.Addr())
+	in, isUnrouted := j.routes.Route(f.Original.Source.Addr())
 	switch {
-	case fromGateway:
+	case isUnrouted && j.isFromNeighbour(f):
+		return decision{action: j.forGateway(f, firstPacket(f, 0))}
+	case isUnrouted:
 		return decision{action: leave}
 	case j.departed[f.Original.Source.Addr()], j.departed[f.Reply.Source.Addr()]:
 		return decision{action: forget}
 	}
 
-	first := ruleset.Packet{In: in, LeftFrom: f.SNAT(), Packet: spec.Packet{
-		Protocol: f.Protocol, Source: f.Original.Source, Destination: f.Original.Destination, ICMPType: f.ICMPType, ICMPCode: f.ICMPCode,
-	}}
+	first := firstPacket(f, in)
 	if f.Expected {
 		return decision{action: j.forExpected(f)}
 	}
@@ -106,24 +107,39 @@ func (j *judge) decide(f *conntrack.Flow) decision {
 	return decision{j.forTransit(f, &verdict), f.Original, verdict.DNAT, verdict.SNAT}
 }
 
+func firstPacket(f *conntrack.Flow, in ruleset.Link) ruleset.Packet {
+	return ruleset.Packet{In: in, LeftFrom: f.SNAT(), Packet: spec.Packet{
+		Protocol: f.Protocol, Source: f.Original.Source, Destination: f.Original.Destination, ICMPType: f.ICMPType, ICMPCode: f.ICMPCode,
+	}}
+}
+
+// isFromNeighbour finds a flow to the gateway from another machine's link-local address.
+func (j *judge) isFromNeighbour(f *conntrack.Flow) bool {
+	source := f.Original.Source.Addr()
+	return source.IsLinkLocalUnicast() && !j.isOwn(source) && j.isOwn(f.Reply.Source.Addr())
+}
+
 // forGateway lets a new forward take the port, but not the session of whoever is logged in there.
 func (j *judge) forGateway(f *conntrack.Flow, first ruleset.Packet) action {
 	isSession := f.Protocol == spec.TCP && f.Assured
 	if j.policy.Translates(first) && !isSession {
 		return forget
 	}
-	return leave
+	return obey(f, j.policy.JudgeLocal(first))
 }
 
 // forForeignDNAT obeys the firewall, and leaves the translation to the table that made it.
 func (j *judge) forForeignDNAT(f *conntrack.Flow, first ruleset.Packet) action {
 	first.ForeignDNAT = f.DNAT()
-	verdict := j.policy.Judge(first, j.routes)
-	denied := verdict.Outcome == ruleset.Drop || verdict.Outcome == ruleset.Reject
+	return obey(f, j.policy.Judge(first, j.routes))
+}
+
+// obey cuts or restores a flow whose translations are not the agent's.
+func obey(f *conntrack.Flow, verdict ruleset.Verdict) action {
 	switch {
-	case denied == isCut(f), verdict.Cause == problem.NoRoute:
+	case verdict.Denies() == isCut(f), verdict.Cause == problem.NoRoute:
 		return leave
-	case denied:
+	case verdict.Denies():
 		return cut
 	default:
 		return restore

@@ -23,7 +23,7 @@ type routes struct{}
 
 func (routes) Route(addr netip.Addr) (ruleset.Link, bool) {
 	switch {
-	case addr == primary:
+	case addr == primary, addr.String() == "10.77.0.1", addr.IsLinkLocalUnicast():
 		return 0, true
 	case strings.HasPrefix(addr.String(), "10.77."):
 		return lan, false
@@ -75,6 +75,9 @@ const (
 	toB       = "forwards: [{name: f, public_port: 500, private_ip: 10.77.0.21}]\n"
 	noEgress  = "firewall: {default_egress: drop}\n"
 	noIngress = "firewall: {default_ingress: drop}\n"
+	noLocal   = "firewall: {default_local: drop}\n"
+	router    = "[fe80::1]:22"
+	neighbour = "[fe80::2]:4000"
 	internal  = "firewall_rules: [{name: all, direction: internal}]\n"
 	container = "172.17.0.2:80"
 	unknown   = "after a restart"
@@ -137,6 +140,12 @@ func TestWhatBecomesOfALiveFlow(t *testing.T) {
 		{name: "the gateway opened it", after: noEgress, flow: flow(spec.TCP, p, x, x, p), want: leave},
 		{name: "a new forward takes a port that was tried", after: toA, flow: toGateway, want: forget},
 		{name: "a new forward spares a session on the gateway", after: toA, flow: with(toGateway, assured), want: leave},
+		{name: "to the gateway, which closes", after: noLocal, flow: with(toGateway, assured), want: cut},
+		{name: "to the gateway, which opens again", before: noLocal, flow: with(toGateway, wasCut), want: restore},
+		{name: "the gateway opened it, and closes", after: noLocal, flow: flow(spec.TCP, p, x, x, p), want: leave},
+		{name: "from a link-local address", after: noLocal, flow: flow(spec.TCP, neighbour, router, router, neighbour), want: cut},
+		{name: "from the gateway's link-local address", after: noLocal, flow: flow(spec.TCP, router, neighbour, neighbour, router), want: leave},
+		{name: "a query to the agent", after: noLocal, flow: flow(spec.UDP, a, "10.77.0.1:53", "10.77.0.1:53", a), want: leave},
 		{name: "another table translated it", flow: forwardedTCP, want: leave},
 		{name: "another table translated it, and ingress closes", after: noIngress, flow: forwardedTCP, want: cut},
 		{name: "ingress opens again", before: noIngress, foreignRule: true, flow: with(forwardedTCP, wasCut), want: restore},
@@ -152,6 +161,7 @@ func TestWhatBecomesOfALiveFlow(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			j := judge{policy: changeTo(t, test.after).After, routes: routes{}, ownsDNAT: test.ownsDNAT}
+			j.isOwn = func(addr netip.Addr) bool { return addr.String() == "fe80::1" }
 			j.maySend = func(ruleset.Packet, netip.AddrPort) bool { return test.foreignRule }
 			if test.before != unknown {
 				j.previous = changeTo(t, test.before).After

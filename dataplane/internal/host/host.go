@@ -36,6 +36,7 @@ type Host struct {
 	machine   *plan.Machine // as last read
 	hasRules  bool          // for routing, as last read
 	refused   map[plan.Address]bool
+	routed    map[plan.Route]bool // the agent's routes, as they were last read back
 	sysctls   sysctls
 	tables    tableWatch
 	listeners listenerWatch

@@ -55,7 +55,7 @@ func nextHopsOf(entry netlink.Route) (routes []plan.Route) {
 		}
 		r := plan.Route{
 			Destination: destination, Link: ruleset.Link(hop.LinkIndex), Via: addrOf(hop.Gw), Source: addrOf(entry.Src), Metric: entry.Priority,
-			OnLink: hop.Flags&unix.RTNH_F_ONLINK != 0, FromAddress: entry.Protocol == unix.RTPROT_KERNEL,
+			OnLink: hop.Flags&unix.RTNH_F_ONLINK != 0, FromAddress: entry.Protocol == unix.RTPROT_KERNEL, Ours: entry.Protocol == routeProtocol,
 		}
 		if otherFamily, ok := hop.Via.(*netlink.Via); ok {
 			r.Via = addrOf(otherFamily.Addr)

@@ -183,6 +183,11 @@ func (r *Routes) Forward(in ruleset.Link, source, destination netip.Addr) (link 
 	return cmp.Or(found.link, r.Fallback), found.local
 }
 
+// IsOwn reports whether the gateway has addr, on any link.
+func (r *Routes) IsOwn(addr netip.Addr) bool {
+	return !addr.IsMulticast() && r.longestMatch(addr).local
+}
+
 // NextHop returns the neighbour that a forwarded packet is handed to: a router, or its destination.
 func (r *Routes) NextHop(in ruleset.Link, source, destination netip.Addr) netip.Addr {
 	return cmp.Or(r.answer(newQuery(in, source, destination)).via, destination)

@@ -103,9 +103,14 @@ func (m *Machine) displacedRoute(a Address) *problem.Problem {
 			return problem.Failed(problem.RouteConflict, "%s would take the place of the route \"%s\"", subnet, m.Describe(r))
 		}
 	}
+	return m.containedRouter(a.Link, subnet)
+}
+
+// containedRouter finds another link's router that a new route to the subnet would lead away from.
+func (m *Machine) containedRouter(link ruleset.Link, subnet netip.Prefix) *problem.Problem {
 	outranks := func(r Route) bool { return r.Destination.Bits() > subnet.Bits() }
 	for _, r := range m.routes.routers {
-		if r.Link != a.Link && subnet.Contains(r.Via) && !slices.ContainsFunc(m.routes.covering(r.Link, hostPrefix(r.Via)), outranks) {
+		if r.Link != link && subnet.Contains(r.Via) && !slices.ContainsFunc(m.routes.covering(r.Link, hostPrefix(r.Via)), outranks) {
 			return problem.Failed(problem.RouteConflict, "%s contains the router of the route \"%s\"", subnet, m.Describe(r))
 		}
 	}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 
 	"github.com/gwagent/gwagent/dataplane/internal/ruleset"
@@ -9,10 +10,11 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
+// anyLink stands in for RunsIPv6. A link without IPv6 fails its network, but refuses no write.
+func anyLink(ruleset.Link) bool { return true }
+
 // Conflicts returns the conflicts with the machine that a write would cause. One that is there already blocks no write.
 func Conflicts(delta *spec.Delta, m *Machine, listeners []Listener) (caused spec.Violations) {
-	// A link without IPv6 fails its network, but refuses no write.
-	anyLink := func(ruleset.Link) bool { return true }
 	after := fitLinks(delta.New, m, anyLink)
 	var before Links
 	if delta.Old.Uplink() != nil {
@@ -56,7 +58,7 @@ func (l *Links) conflictOf(r spec.Resource, m *Machine, listeners []Listener) (c
 			p = m.uplinkConflict(r, l.Uplink.Link.Index, m.displacedRoute)
 		}
 	case *spec.Network:
-		p = cmp.Or(m.networkDisplacedRoute(l.Network(r)), l.Network(r).Problem)
+		p = cmp.Or(m.networkDisplacedRoute(l.Network(r)), m.routedRouterConflict(l.Network(r)), l.Network(r).Problem)
 	case *spec.Forward:
 		p = cmp.Or(l.forwardConflict(r, listeners), l.portConflict(r))
 	case *spec.StaticNAT:
@@ -66,4 +68,21 @@ func (l *Links) conflictOf(r spec.Resource, m *Machine, listeners []Listener) (c
 		return conflict, false
 	}
 	return spec.Violation{Reason: problem.Conflict, Path: r.Info().Path() + "." + p.Field, Value: p.Value, Message: p.Message}, true
+}
+
+// CutsOff returns the violation of a gateway whose local rules deny a connection that the machine has now, if they do.
+func CutsOff(connection ruleset.Packet, g *spec.Gateway, m *Machine, hosts Hosts) spec.Violations {
+	f := &fitter{Plan: &Plan{Gateway: g, Links: fitLinks(g, m, anyLink)}, hosts: hosts, change: ruleset.Empty().Edit()}
+	f.change.SetFirewall(g)
+	f.locateNamedHosts(Rerouted{})
+	f.change.Finish(f.frame)
+
+	verdict := f.change.After.JudgeLocal(connection)
+	if !verdict.Denies() {
+		return nil
+	}
+	return spec.Violations{{
+		Reason: problem.Conflict, Path: cmp.Or(verdict.DecidedBy(), spec.KindFirewall.String()), Value: connection.Source.Addr().String(),
+		Message: fmt.Sprintf("would cut off this caller, at %s: add a local rule that allows it tcp port %d", connection.Source.Addr(), connection.Destination.Port()),
+	}}
 }

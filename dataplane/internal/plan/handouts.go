@@ -71,20 +71,24 @@ func (h handouts) checkResolver(server netip.Addr) *problem.Problem {
 	if server.Is6() && n.IPv6 == nil {
 		return warn("the network has no IPv6")
 	}
-	if server.Is4() && !n.DHCP.Enabled || !h.isViaGateway(server) {
+	answers := func(l Listener) bool {
+		return l.Protocol == spec.UDP && l.Addr.Port() == dnsPort && l.hears(server, n.Link)
+	}
+	own := n.Addressing(spec.FamilyOf(server))
+	isAnotherProgram := server == own.Gateway && !n.DNS.Enabled
+	if server.Is4() && !n.DHCP.Enabled || !isAnotherProgram && !h.isViaGateway(server) {
 		return nil
+	}
+	if isAnotherProgram && !slices.ContainsFunc(h.plan.Listeners, answers) {
+		return warn("dns.enabled is false, and no other program listens there")
 	}
 
 	// Every host needs a resolver, so it is enough that none in the pool can reach it.
-	own := n.Addressing(spec.FamilyOf(server))
 	hosts := own.Hosts
 	if n.DHCP.Enabled && n.DHCP.Dynamic {
 		hosts = own.Pool
 	}
 	v, dropped := h.judge(ruleset.Traffic{From: n, Sources: spec.Ranges{hosts}, Destinations: spec.RangesOf(hostPrefix(server)), UDPPort: dnsPort})
-	answers := func(l Listener) bool {
-		return l.Protocol == spec.UDP && l.Addr.Port() == dnsPort && l.hears(server, n.Link)
-	}
 	switch {
 	case dropped:
 		return warn("the gateway drops their queries" + blame(v))
@@ -147,9 +151,12 @@ func (h handouts) partsOf(destination netip.Prefix) (parts []spec.Ranges) {
 		borders = append(borders, r.Destination)
 	}
 	for _, n := range h.plan.Policy.Networks {
-		borders = append(borders, n.Subnet)
+		borders = append(borders, n.Ranges.Prefixes()...)
 	}
 	borders = slices.DeleteFunc(borders, func(p netip.Prefix) bool { return !p.Overlaps(destination) })
+	if len(borders) > 2*maxRouteParts {
+		return nil
+	}
 	slices.SortFunc(borders, func(a, b netip.Prefix) int { return cmp.Compare(b.Bits(), a.Bits()) })
 
 	rest := spec.RangesOf(destination).Without(spec.RangesOf(h.network.Subnet))

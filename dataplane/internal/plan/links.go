@@ -41,6 +41,7 @@ type Network struct {
 	Pool      []netip.Addr // the public addresses that hosts leave from
 	HasIPv6   bool         // the spec asks for it, and the link runs it
 	LimitsARP bool         // its hosts have limits, and the system has no address on the link that a stranger could need
+	Routes    []Route      // to its routed subnets, in address order
 
 	addresses []Address // the gateway's, one for each family that it has
 }
@@ -169,7 +170,9 @@ func (l *Links) fitNetwork(n *spec.Network, m *Machine, runsIPv6 func(ruleset.Li
 	fitted.Problem = cmp.Or(linkProblem, ipv6Problem, poolProblem)
 
 	draining := slices.DeleteFunc(slices.Clone(n.NAT.Draining), func(addr netip.Addr) bool { return !l.onUplink[addr] })
-	l.frame.Networks = append(l.frame.Networks, ruleset.Network{Network: n, Link: link.Index, HasMACs: !link.MAC.IsZero(), Pool: fitted.Pool, Draining: draining})
+	l.frame.Networks = append(l.frame.Networks, ruleset.Network{
+		Network: n, Link: link.Index, HasMACs: !link.MAC.IsZero(), Pool: fitted.Pool, Draining: draining, Guarded: guardedSubnets(l.gateway, n, link),
+	})
 	return fitted
 }
 
@@ -206,6 +209,11 @@ func subnetConflict(n *spec.Network, link Link, m *Machine) *problem.Problem {
 		if n.IPv6 != nil && a.Prefix.Overlaps(n.IPv6.Prefix) {
 			return overlap("ipv6.prefix", n.IPv6.Prefix)
 		}
+		if !n.Ranges.Overlaps(spec.RangesOf(a.Prefix.Masked())) {
+			continue
+		}
+		i := slices.IndexFunc(n.Routed, func(routed spec.RoutedSubnet) bool { return a.Prefix.Overlaps(routed.Prefix) })
+		return overlap("routed_subnets", n.Routed[i].Prefix)
 	}
 	return nil
 }

@@ -20,9 +20,11 @@ type Hosts interface {
 	// Locate returns the address at which traffic for the reservation's host
 	// reaches no other machine. There may be none.
 	Locate(*spec.Reservation, spec.Family) netip.Addr
+	// AddressesOf returns, sorted, all that a rule which names the reservation applies to.
+	AddressesOf(*spec.Reservation) []netip.Addr
 }
 
-// Rerouted names the reservations for which Locate may answer otherwise than it did for the last plan.
+// Rerouted names the reservations for which Hosts may answer otherwise than it did for the last plan.
 type Rerouted struct {
 	Names []spec.Name
 	All   bool
@@ -66,6 +68,7 @@ func (p *Plan) Next(in Input) (*Plan, *ruleset.Change) {
 	next := &Plan{Gateway: g, Links: fitLinks(g, in.Machine, in.RunsIPv6), Listeners: in.Listeners}
 	next.services = slices.DeleteFunc(slices.Clone(in.Listeners), func(l Listener) bool { return l.MaybeClient })
 	next.awaitFormerPrimary(&p.Links)
+	next.fitRoutes(in.Hosts)
 	next.findDetours(in.Machine, in.Lookup)
 	f := &fitter{Plan: next, earlier: p, hosts: in.Hosts, change: p.Policy.Edit()}
 
@@ -78,10 +81,25 @@ func (p *Plan) Next(in Input) (*Plan, *ruleset.Change) {
 	if !followsOn || in.Delta.Touches(spec.KindRule) || in.Delta.Touches(spec.KindFirewall) {
 		f.change.SetFirewall(g)
 	}
+	f.locateNamedHosts(in.Rerouted)
 	f.change.SetListeners(next.listenersOnPools())
 	f.change.Finish(next.frame)
 	next.Policy = f.change.After
 	return next, f.change
+}
+
+// locateNamedHosts tells the policy where the hosts are that its rules name.
+func (f *fitter) locateNamedHosts(rerouted Rerouted) {
+	policy := f.change.After
+	names := slices.Values(rerouted.Names)
+	if rerouted.All || f.change.HasNewFirewall() {
+		names = policy.NamedHosts()
+	}
+	for name := range names {
+		if policy.NamesHost(name) {
+			f.change.SetHost(name, f.hosts.AddressesOf(f.Gateway.Reservations().Get(name)))
+		}
+	}
 }
 
 // listenersOnPools returns the ports that the gateway's own sockets have on the addresses that hosts share.

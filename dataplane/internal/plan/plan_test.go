@@ -59,6 +59,13 @@ func (w *world) Locate(r *spec.Reservation, family spec.Family) netip.Addr {
 	return r.Declared(family)
 }
 
+func (w *world) AddressesOf(r *spec.Reservation) []netip.Addr {
+	if addr := w.Locate(r, spec.IPv4); addr.IsValid() {
+		return []netip.Addr{addr}
+	}
+	return nil
+}
+
 func (w *world) machine() *plan.Machine {
 	return plan.NewMachine(slices.Clone(w.links), slices.Clone(w.addresses), w.routes...)
 }

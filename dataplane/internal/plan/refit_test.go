@@ -160,6 +160,13 @@ func (s story) sources() []string {
 	return [][]string{nil, nil, {"192.0.2.0/24"}, {"192.0.2.1", "198.51.100.0/25"}}[s.IntN(4)]
 }
 
+func (s story) orNames(addresses []string) []string {
+	if s.IntN(3) > 0 {
+		return addresses
+	}
+	return []string{fmt.Sprint("reservation:r", s.IntN(3)), s.pick("reservation:db", "reservation:r0", "network:app")}[:1+s.IntN(2)]
+}
+
 func (s story) target() (reservation, privateIP string) {
 	if s.IntN(2) == 0 {
 		return "", s.private()
@@ -185,9 +192,9 @@ func (s story) update() (*pb.Spec, *pb.ResourceNames) {
 			upsert.StaticNats = append(upsert.StaticNats, static)
 		case 7, 8:
 			upsert.FirewallRules = append(upsert.FirewallRules, &pb.FirewallRule{
-				Name: name, Direction: s.pick("ingress", "ingress", "egress"), Action: s.pick("allow", "allow", "drop"), Priority: new(s.Uint32N(3)),
+				Name: name, Direction: s.pick("ingress", "ingress", "egress", "local"), Action: s.pick("allow", "allow", "drop"), Priority: new(s.Uint32N(3)),
 				Protocol: s.pick("tcp", "both"), Ports: []string{s.pick(s.ports(), "1-20")},
-				Sources: s.sources(), Destinations: []string{s.public()}[:s.IntN(2)],
+				Sources: s.orNames(s.sources()), Destinations: s.orNames([]string{s.public()}[:s.IntN(2)]),
 			})
 		case 9:
 			remove.Forwards = append(remove.Forwards, name)

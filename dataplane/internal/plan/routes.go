@@ -21,6 +21,8 @@ type Route struct {
 
 	OnLink      bool // the router is taken to be on the link, whatever the other routes say
 	FromAddress bool // the kernel made it for one of the link's addresses
+	Ours        bool // the agent made it for a routed subnet
+	Outranked   bool // it is the agent's, and another route to the same subnet comes first
 }
 
 // isBroad is true of a default route, and of what stands in for one: a VPN's two halves, or 2000::/3.
@@ -41,12 +43,13 @@ func (m *Machine) Describe(r Route) string {
 	return strings.Join(append(words, "dev", m.Link(r.Link).Name), " ")
 }
 
-// routeTable is the routes of the main table, but for those that came with the agent's own addresses.
+// routeTable is the routes of the main table, but for the agent's own and those that came with its addresses.
 type routeTable struct {
 	sorted  []Route          // by address, then the widest first, then by metric
 	routers []Route          // one for each router and link
 	broad   []Route          // those of IPv4 that stand in for a part of a default route
-	ours    map[Address]bool // the subnets of those left out
+	ours    map[Address]bool // the subnets of the agent's addresses
+	routed  []Route          // the agent's own
 }
 
 func newRouteTable(routes []Route, addresses []Assigned) routeTable {
@@ -57,12 +60,18 @@ func newRouteTable(routes []Route, addresses []Assigned) routeTable {
 		onlyOurs[subnet] = a.Ours && (soFar || !seen)
 	}
 	t := routeTable{ours: map[Address]bool{}}
+	var previous netip.Prefix // the kernel lists the routes to one subnet together, in the order in which it tries them
 	for _, r := range routes {
-		if subnet := (Address{r.Link, r.Destination}); r.FromAddress && onlyOurs[subnet] {
+		switch subnet := (Address{r.Link, r.Destination}); {
+		case r.FromAddress && onlyOurs[subnet]:
 			t.ours[subnet] = true
-		} else {
+		case r.Ours:
+			r.Outranked = r.Destination == previous
+			t.routed = append(t.routed, r)
+		default:
 			t.sorted = append(t.sorted, r)
 		}
+		previous = r.Destination
 	}
 	slices.SortStableFunc(t.sorted, func(a, b Route) int {
 		return cmp.Or(compareDestination(a, b.Destination), cmp.Compare(a.Metric, b.Metric))

@@ -105,7 +105,7 @@ func (l *Links) beyond(m *Machine, link ruleset.Link, family spec.Family) spec.R
 		}
 	}
 	for _, n := range l.Networks {
-		near = append(near, n.Prefixes()...)
+		near = append(near, n.Ranges.Prefixes()...)
 	}
 	return spec.Everywhere.Of(family).Without(spec.RangesOf(near...))
 }
@@ -168,6 +168,9 @@ func (l *Links) SubnetWarnings(m *Machine, lookup Lookup) (found []*problem.Prob
 				found = append(found, problem.Warning(problem.RouteOverridden,
 					"the gateway asks %s for the hosts of network %s, though the system reaches them by the route \"%s\"", n.On.Name, n.Name, m.Describe(r)))
 			}
+		}
+		if warning := m.routedWarning(n); warning != nil {
+			found = append(found, warning)
 		}
 	}
 	return found

@@ -26,10 +26,10 @@ type Traffic struct {
 func (t Traffic) Judge(p *Policy, routes Routes) (v Verdict, allDropped bool) {
 	v = p.Judge(t.sample(), routes)
 	switch {
-	case v.Outcome != Drop && v.Outcome != Reject:
+	case !v.Denies():
 		return v, false
 	case v.Cause == problem.NoOutbound:
-		return v, !p.anyMayLeave(t.From, t.Sources)
+		return v, !p.anyMayLeave(t.From, t.Sources) && !t.From.NAT.Exempt.Overlaps(t.Destinations)
 	case v.Cause == problem.SourceNotListed:
 		return v, !v.Forward.Sources.Overlaps(t.Sources)
 	case v.Cause == problem.NoTarget || v.Direction == 0:
@@ -56,7 +56,7 @@ func (t Traffic) sample() Packet {
 
 // asRule returns a rule that matches exactly these flows.
 func (t Traffic) asRule() *spec.Rule {
-	r := &spec.Rule{Sources: t.Sources, Destinations: t.Destinations}
+	r := &spec.Rule{Sources: spec.SideOf(t.Sources), Destinations: spec.SideOf(t.Destinations)}
 	if t.UDPPort != 0 {
 		r.Protocols = []spec.Protocol{spec.UDP}
 		r.Ports = spec.Ports{{First: t.UDPPort, Last: t.UDPPort}}
@@ -87,7 +87,7 @@ func (f *firewall) dropsAll(c class, flows *spec.Rule) bool {
 		if r.Action == spec.Allow && overlaps(r.views[c], flows) {
 			return false
 		}
-		if r.Action != spec.Allow && covers(r.views[c], flows) {
+		if r.Action != spec.Allow && c.covers(r.views[c], flows) {
 			return true
 		}
 	}
@@ -99,12 +99,12 @@ func overlaps(r, flows *spec.Rule) bool {
 	sharesProtocol := r.Protocols == nil || flows.Protocols == nil ||
 		slices.ContainsFunc(flows.Protocols, func(p spec.Protocol) bool { return slices.Contains(r.Protocols, p) })
 	sharesPort := r.Ports == nil || flows.Ports == nil || slices.ContainsFunc(flows.Ports, r.Ports.Overlaps)
-	return sharesProtocol && sharesPort && admits(r.Sources, flows.Sources) && admits(r.Destinations, flows.Destinations)
+	return sharesProtocol && sharesPort && admits(r.Sources, flows.Sources.Listed) && admits(r.Destinations, flows.Destinations.Listed)
 }
 
 // MayBeReplies reports whether an internal rule lets the destinations open flows to the sources.
 func (t Traffic) MayBeReplies(p *Policy) bool {
-	return !p.firewall.dropsAll(internal, &spec.Rule{Sources: t.Destinations, Destinations: t.Sources})
+	return !p.firewall.dropsAll(internal, &spec.Rule{Sources: spec.SideOf(t.Destinations), Destinations: spec.SideOf(t.Sources)})
 }
 
 // MayBeTranslatedReplies reports whether a forward or a static NAT may lead the destinations to the sources.
@@ -113,7 +113,7 @@ func (t Traffic) MayBeTranslatedReplies(p *Policy) bool {
 		return true
 	}
 	for f := range p.forwards.Values() {
-		if t.Sources.Contains(f.To) && admits(f.Sources, t.Destinations) {
+		if t.Sources.Contains(f.To) && f.admitted().Overlaps(t.Destinations) {
 			return true
 		}
 	}

@@ -13,7 +13,7 @@ import (
 // that it switches between them cross transit too, as if routed from the uplink to the uplink. They are not the agent's to judge.
 
 var (
-	fromEthernet   = meta(nftables.TypeIFIndex, expr.MetaKeyIIFTYPE).is(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...)
+	fromEthernet   = iifType.is(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...)
 	destinationMAC = header(nftables.TypeEtherAddr, expr.PayloadBaseLLHeader, 0)
 
 	// The links that a packet's two addresses are routed to, or 0.
@@ -47,9 +47,8 @@ func (c *compiler) bridged() []Rule {
 	}
 	// A new flow leaves a conntrack entry. With an address that is behind
 	// the gateway, the same packet sent to the gateway's MAC would then pass.
-	for _, prefix := range c.prefixes() {
-		rules = append(rules, rule(from(prefix), back), rule(to(prefix), back))
-	}
+	rules = append(rules, c.fromAny(c.inside).then(back)...)
+	rules = append(rules, c.toAny(c.inside).then(back)...)
 	for _, route := range []field{sourceRoute, destinationRoute} {
 		rules = append(rules, rule(route.compare(expr.CmpOpNeq, native(0)), route.compare(expr.CmpOpNeq, c.Uplink.bytes()), back))
 	}

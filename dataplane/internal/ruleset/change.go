@@ -18,6 +18,7 @@ type Change struct {
 
 	frameChanged bool
 	changedExits []netip.Addr // those that come, go or have other free ports
+	movedHosts   []spec.Name  // that rules name
 }
 
 // Translations are forwards and static NATs.
@@ -51,6 +52,7 @@ func (p *Policy) Edit() *Change {
 	next.staticByPublic = p.staticByPublic.Fork()
 	next.staticByPrivate = p.staticByPrivate.Fork()
 	next.exits = p.exits.Fork()
+	next.hosts = p.hosts.fork()
 	return &Change{Before: p, After: &next}
 }
 
@@ -95,7 +97,7 @@ func (c *Change) RemoveStaticNAT(s *StaticNAT) {
 // RemoveAll removes every forward and static NAT. It must be the first edit.
 func (c *Change) RemoveAll() {
 	c.Gone = c.Before.translations()
-	c.After = &Policy{Frame: c.Before.Frame, frameLayout: c.Before.frameLayout, firewall: c.Before.firewall, exits: c.After.exits}
+	c.After = &Policy{Frame: c.Before.Frame, frameLayout: c.Before.frameLayout, firewall: c.Before.firewall, hosts: c.After.hosts, exits: c.After.exits}
 }
 
 // SetListeners takes the ports that the gateway's own sockets have on pool addresses.
@@ -110,12 +112,24 @@ func (c *Change) NewListeners() []spec.PublicPort {
 	return slices.DeleteFunc(slices.Clone(c.After.listeners), c.Before.hasListener)
 }
 
-// SetFirewall takes the gateway's rules and defaults.
-func (c *Change) SetFirewall(g *spec.Gateway) { c.After.firewall = newFirewall(g, c.Before.firewall) }
+// SetFirewall takes the gateway's rules and defaults. The hosts that they name need SetHost.
+func (c *Change) SetFirewall(g *spec.Gateway) {
+	c.After.firewall = newFirewall(g, c.Before.firewall)
+	for host := range c.Before.NamedHosts() {
+		if !c.After.NamesHost(host) {
+			c.SetHost(host, nil)
+		}
+	}
+}
+
+// HasNewFirewall reports whether SetFirewall has been called.
+func (c *Change) HasNewFirewall() bool { return c.Before.firewall != c.After.firewall }
 
 // Finish gives After its frame. If nothing has changed, After is then Before itself.
 func (c *Change) Finish(frame Frame) {
 	frame.hasStaticNATs = c.After.staticByPublic.Len() > 0
+	frame.filtersLocal = c.After.firewall.filtersLocal()
+	frame.namesTargets = c.After.firewall.namesTargets()
 	c.frameChanged = !frame.equal(c.Before.Frame)
 	if c.frameChanged {
 		c.After.setFrame(frame)
@@ -135,12 +149,12 @@ func (f Frame) equal(other Frame) bool {
 
 // OnlyForwards reports whether the change concerns no flows but those on the ports of NewListeners, and of the forwards in Gone and Come.
 func (c *Change) OnlyForwards() bool {
-	return !c.frameChanged && c.Before.firewall == c.After.firewall && len(c.Gone.StaticNATs)+len(c.Come.StaticNATs) == 0
+	return !c.frameChanged && !c.HasNewFirewall() && len(c.Gone.StaticNATs)+len(c.Come.StaticNATs)+len(c.movedHosts) == 0
 }
 
 // SameLayout reports whether the change leaves the table's chains and sets as they are, but for their elements.
 func (c *Change) SameLayout() bool {
-	return !c.frameChanged && c.Before.firewall == c.After.firewall && len(c.changedExits) == 0 &&
+	return !c.frameChanged && !c.HasNewFirewall() && len(c.changedExits) == 0 &&
 		slices.Equal(c.Before.shapes(), c.After.shapes())
 }
 
@@ -148,6 +162,7 @@ func (c *Change) SameLayout() bool {
 func (c *Change) Elements() (before, after Contents) {
 	before = c.Before.elementsOf(c.Gone)
 	after = c.After.elementsOf(c.Come)
+	c.addHostElements(before, after)
 	// An exit that comes or goes takes along the elements of translations that stay.
 	for _, public := range c.changedExits {
 		switch {

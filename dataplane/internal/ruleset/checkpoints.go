@@ -3,7 +3,6 @@ package ruleset
 import (
 	"fmt"
 	"math"
-	"net/netip"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -69,9 +68,8 @@ func (c *compiler) checkpoints() {
 
 func (c *compiler) countTransit(stage string, priority nftables.ChainPriority) {
 	var rules []Rule
-	inside := spec.RangesOf(c.prefixes()...)
 	for _, f := range c.families {
-		if ranges := inside.Of(f.version); len(ranges) > 0 {
+		if ranges := c.inside.Of(f.version); len(ranges) > 0 {
 			counted := rule(count(Checkpoint{forwardHook, f.version}.counter(stage)), accept)
 			rules = append(rules,
 				rule(f.only(), c.among(f.saddr, ranges), counted),
@@ -82,19 +80,16 @@ func (c *compiler) countTransit(stage string, priority nftables.ChainPriority) {
 }
 
 func (c *compiler) countDNS(stage string, priority nftables.ChainPriority) {
-	var servers []netip.Prefix
+	var servers spec.Ranges
 	for _, n := range c.networks {
-		for _, family := range n.Families() {
-			gateway := n.Addressing(family).Gateway
-			servers = append(servers, netip.PrefixFrom(gateway, gateway.BitLen()))
-		}
+		servers = spec.Union(servers, n.dnsServers())
 	}
 	rules := []Rule{
 		rule(iif.notIn(networkLinks), accept),
 		rule(ctState.has(expr.CtStateBitINVALID), accept), // local drops those
 	}
 	for _, f := range c.families {
-		ranges := spec.RangesOf(servers...).Of(f.version)
+		ranges := servers.Of(f.version)
 		if len(ranges) == 0 {
 			continue
 		}

@@ -11,7 +11,7 @@ var Causes = []problem.Reason{
 	problem.Spoofed, problem.Invalid, problem.FlowCut, problem.Unsolicited, problem.SourceNotListed, problem.NoTarget,
 	problem.NoOutbound, problem.LinkLocal, problem.InternalDefault, problem.IngressDefault, problem.EgressDefault,
 	problem.DeniedByRule, problem.ConnectionLimit, problem.NetworkFailed,
-	problem.DefaultRouteElsewhere,
+	problem.DefaultRouteElsewhere, problem.LocalDefault,
 }
 
 // DropCounter names the counter of a cause.

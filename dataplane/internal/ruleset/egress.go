@@ -1,6 +1,9 @@
 package ruleset
 
-import "github.com/gwagent/gwagent/internal/problem"
+import (
+	"github.com/gwagent/gwagent/internal/problem"
+	"github.com/gwagent/gwagent/internal/spec"
+)
 
 // Egress judges new flows from a network to the uplink.
 
@@ -9,11 +12,8 @@ var stepNoOutbound = Step{
 }
 
 func (c *compiler) egress() {
-	var rules []Rule
-	for _, prefix := range c.prefixes() {
-		// While a network's link is away, the default route would take its traffic.
-		rules = append(rules, rule(to(prefix), drop(problem.NoTarget)))
-	}
+	// While a network's link is away, the default route would take its traffic.
+	rules := c.toAny(c.inside).then(drop(problem.NoTarget))
 	rules = append(rules, jump("may_leave"))
 	rules = append(rules, c.toMetadata(goTo(classes[toLinkLocal].chain))...)
 	c.chain("egress", Hook{}, append(rules, goTo(classes[toUplink].chain))...)
@@ -24,16 +24,21 @@ func (c *compiler) egress() {
 			mayLeave = append(mayLeave, rule(ipv4.only(), c.among(ipv4.saddr, n.NAT.Sources), back))
 		}
 		if n.IPv6 != nil && (n.IPv6.Routed || c.Primary6.IsValid()) {
-			mayLeave = append(mayLeave, rule(from(n.IPv6.Prefix), back))
+			mayLeave = append(mayLeave, c.fromAny(n.Ranges.Of(spec.IPv6)).then(back)...)
 		}
+		mayLeave = append(mayLeave, c.toExempt(n).then(back)...)
 	}
 	c.chain("may_leave", Hook{}, append(mayLeave, drop(problem.NoOutbound))...)
 }
 
+// toExempt matches what a network's hosts send to the peers that see their own addresses.
+func (c *compiler) toExempt(n Network) tests { return c.between(n.Ranges, n.NAT.Exempt) }
+
 func (j *judgement) egress() Step {
 	source := j.packet.Source.Addr()
 	destination := j.packet.Destination.Addr()
-	if j.From.Masquerade {
+	isExempt := j.From.NAT.Exempt.Contains(destination)
+	if j.From.Masquerade && !isExempt {
 		j.StaticNAT = j.StaticNATTo(source)
 	}
 	class := toUplink
@@ -44,7 +49,7 @@ func (j *judgement) egress() Step {
 	if j.Inside(destination) {
 		return stepNoTarget
 	}
-	if j.From.routes(source) {
+	if isExempt || j.From.routes(source) {
 		return j.filter(class)
 	}
 	public := j.publicSource()

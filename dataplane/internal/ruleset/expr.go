@@ -65,6 +65,8 @@ var (
 	ctStatus = conntrack(nftables.TypeCTStatus, expr.CtKeySTATUS)
 	ctMark   = conntrack(nftables.TypeMark, expr.CtKeyMARK)
 
+	iifType = meta(nftables.TypeIFIndex, expr.MetaKeyIIFTYPE)
+
 	originalDport = conntrack(nftables.TypeInetService, expr.CtKeyPROTODST)
 )
 
@@ -205,7 +207,8 @@ var (
 
 		originalDaddr: conntrack(nftables.TypeIP6Addr, unix.NFT_CT_DST_IP6),
 	}
-	families = map[spec.Family]*family{spec.IPv4: ipv4, spec.IPv6: ipv6}
+	bothFamilies = []*family{ipv4, ipv6}
+	families     = map[spec.Family]*family{spec.IPv4: ipv4, spec.IPv6: ipv6}
 )
 
 func familyOf(addr netip.Addr) *family { return families[spec.FamilyOf(addr)] }

@@ -1,8 +1,8 @@
 package ruleset
 
 import (
-	"encoding/binary"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -14,11 +14,13 @@ import (
 type class int
 
 const (
-	toForward class = iota
-	toHost          // static NAT, or a routed prefix
+	toForward  class = iota
+	toHost           // static NAT, or a routed prefix
+	fromExempt       // to a private address, from a peer that nat.exempt lists
 	toUplink
 	toLinkLocal // and to the metadata services outside that range
 	internal
+	local
 
 	classCount
 )
@@ -30,9 +32,11 @@ var classes = [classCount]struct {
 }{
 	toForward:   {spec.Ingress, "forward_rules", back},
 	toHost:      {spec.Ingress, "host_rules", back},
+	fromExempt:  {spec.Ingress, "exempt_rules", back},
 	toUplink:    {spec.Egress, "egress_rules", goTo("limits")},
 	toLinkLocal: {spec.Egress, "link_local_rules", goTo("limits")},
 	internal:    {spec.Internal, "internal_rules", goTo("limits")},
+	local:       {spec.Local, "local_rules", accept},
 }
 
 // What becomes of a flow that no rule matches.
@@ -44,6 +48,8 @@ var (
 	stepEgressClosed    = Step{Drop, problem.EgressDefault, "no rule allows it", byEgressDefault}
 	stepLinkLocal       = Step{Drop, problem.LinkLocal, "only an allow that names it opens a metadata service or 169.254.0.0/16", byNothing}
 	stepInternalDefault = Step{Drop, problem.InternalDefault, "a network is closed to other links until an internal rule allows it", byNothing}
+	stepLocalOpen       = Step{Allow, "", "it is for the gateway itself, and no local rule matches", byLocalDefault}
+	stepLocalClosed     = Step{Drop, problem.LocalDefault, "it is for the gateway itself, and no local rule allows it", byLocalDefault}
 )
 
 // firewall is a gateway's rules and defaults. It does not change.
@@ -52,6 +58,17 @@ type firewall struct {
 	byClass   [classCount][]*firewallRule // in the order in which they are tried
 	fallbacks [classCount]Step
 	layout    func() *Layout // compiled once
+
+	groups   map[groupID]*hostGroup
+	groupsOf map[spec.Name][]*hostGroup // by the key of each reservation that a rule names
+}
+
+func (f *firewall) filtersLocal() bool {
+	return len(f.byClass[local]) > 0 || f.fallbacks[local].Outcome != Allow
+}
+
+func (f *firewall) namesTargets() bool {
+	return slices.ContainsFunc(f.byClass[toForward], func(r *firewallRule) bool { return r.Destinations.HasNames() })
 }
 
 // firewallRule is a rule of the spec, and all that is derived from it. It passes from one firewall to the next.
@@ -59,6 +76,7 @@ type firewallRule struct {
 	*spec.Rule
 	step     Step
 	views    [classCount]*spec.Rule // the rule as it applies to each class, if it does
+	groups   []*hostGroup
 	compiled func() *compiledRule
 }
 
@@ -81,6 +99,8 @@ func newFirewall(g *spec.Gateway, earlier *firewall) *firewall {
 		f.rules = append(f.rules, known[r])
 	}
 
+	f.indexGroups()
+
 	inOrder := slices.Clone(f.rules)
 	slices.SortFunc(inOrder, func(a, b *firewallRule) int { return spec.CompareRules(a.Rule, b.Rule) })
 	for _, r := range inOrder {
@@ -96,12 +116,16 @@ func newFirewall(g *spec.Gateway, earlier *firewall) *firewall {
 func fallbacksOf(defaults *spec.Firewall) [classCount]Step {
 	fallbacks := [classCount]Step{
 		toForward: stepIngressOpen, toHost: stepHostClosed, toUplink: stepEgressOpen, toLinkLocal: stepLinkLocal, internal: stepInternalDefault,
+		fromExempt: stepUnsolicited, local: stepLocalOpen,
 	}
 	if defaults.Ingress == spec.Drop {
 		fallbacks[toForward] = stepIngressClosed
 	}
 	if defaults.Egress == spec.Drop {
 		fallbacks[toUplink] = stepEgressClosed
+	}
+	if defaults.Local == spec.Drop {
+		fallbacks[local] = stepLocalClosed
 	}
 	return fallbacks
 }
@@ -119,6 +143,7 @@ func newFirewallRule(source *spec.Rule) *firewallRule {
 	for c := range classCount {
 		r.views[c] = c.view(source)
 	}
+	r.groups = groupsIn(r.views[:])
 	r.compiled = sync.OnceValue(r.compile)
 	return r
 }
@@ -129,8 +154,16 @@ func (c class) view(r *spec.Rule) *spec.Rule {
 	switch {
 	case r.Direction != classes[c].direction:
 		return nil
-	case c == toHost && allows && r.Destinations == nil:
+	case c == toHost && allows && r.Destinations.IsAny():
 		return nil
+	case c == fromExempt && allows:
+		narrow := *r
+		var opensAny bool
+		narrow.Destinations, opensAny = r.Destinations.Within(r.OpensExempt)
+		if !opensAny {
+			return nil
+		}
+		return &narrow
 	case c == toLinkLocal && !matchesMetadata(r, spec.IPv4) && !matchesMetadata(r, spec.IPv6):
 		return nil
 	case c == toLinkLocal && allows:
@@ -139,15 +172,17 @@ func (c class) view(r *spec.Rule) *spec.Rule {
 			return nil
 		}
 		narrow := *r
-		narrow.Destinations = r.OpensMetadata
+		narrow.Destinations = spec.SideOf(r.OpensMetadata)
 		return &narrow
 	default:
 		return r
 	}
 }
 
-// admits reports whether a rule's addresses, of which none means any, include some of these.
-func admits(listed, these spec.Ranges) bool { return listed == nil || listed.Overlaps(these) }
+// admits reports whether a rule's side includes some of these addresses, with its hosts where they belong.
+func admits(side spec.Side, these spec.Ranges) bool {
+	return side.IsAny() || side.Likely.Overlaps(these)
+}
 
 // RuleCounter names the counter of a rule's hits. It is by name, so it outlasts every change but the rule's deletion.
 func RuleCounter(r *spec.Rule) string { return "rule_" + string(r.Name.Key()) }
@@ -194,11 +229,14 @@ func (p *Policy) GoesOutByDefault(n Network, family spec.Family) bool {
 }
 
 // filter lets the class's rules decide.
-func (j *judgement) filter(c class) Step {
+func (j *judgement) filter(c class) Step { return j.filterTo(j.packet.Destination.Addr(), c) }
+
+// filterTo is filter for a flow that is translated to a target, which may be unknown.
+func (j *judgement) filterTo(target netip.Addr, c class) Step {
 	j.Direction = classes[c].direction
 	j.class = c
 	for _, r := range j.firewall.byClass[c] {
-		if matches(r.views[c], j.packet) {
+		if j.matches(r.views[c], j.packet, target) {
 			j.Rule = r.Rule
 			return r.step
 		}
@@ -222,74 +260,8 @@ func (r *firewallRule) compile() *compiledRule {
 		}
 	}
 	compiled.sets = b.Sets
+	for _, group := range r.groups {
+		compiled.sets = append(compiled.sets, group.definitions()...)
+	}
 	return compiled
-}
-
-// match returns tests of which any one means that the rule applies: one for each family and protocol.
-func (b *builder) match(r *spec.Rule, c class) []Rule {
-	addresses := b.matchAddresses(r, c)
-	if r.Protocols == nil {
-		return addresses
-	}
-	var ports []span
-	for _, p := range r.Ports {
-		ports = append(ports, span{binary.BigEndian.AppendUint16(nil, p.First), binary.BigEndian.AppendUint16(nil, p.Last)})
-	}
-	details := rule(icmpType.isGiven(r.ICMPType), icmpCode.isGiven(r.ICMPCode), b.amongSpans(c.destinationPort(), ports))
-
-	var tests []Rule
-	for _, test := range addresses {
-		for _, p := range r.Protocols {
-			tests = append(tests, rule(test, protocol(p), details))
-		}
-	}
-	return tests
-}
-
-func (b *builder) matchAddresses(r *spec.Rule, c class) (tests []Rule) {
-	if r.Sources == nil && r.Destinations == nil {
-		return []Rule{nil} // one test, which both families pass
-	}
-	for _, f := range []*family{ipv4, ipv6} {
-		sources := r.Sources.Of(f.version)
-		destinations := r.Destinations.Of(f.version)
-		if (r.Sources == nil || len(sources) > 0) && (r.Destinations == nil || len(destinations) > 0) {
-			tests = append(tests, rule(f.only(), b.among(f.saddr, sources), b.among(c.destination(f), destinations)))
-		}
-	}
-	return tests
-}
-
-// destination is the address that the sender gave. The rules of forwards
-// also run after another table's translation, when only conntrack knows it.
-func (c class) destination(f *family) field {
-	if c != toForward {
-		return f.daddr
-	}
-	return f.originalDaddr
-}
-
-// destinationPort is destination for the port.
-func (c class) destinationPort() field {
-	if c != toForward {
-		return dport
-	}
-	return originalDport
-}
-
-func (f field) isGiven(b spec.OptionalByte) Rule {
-	if !b.Given {
-		return nil
-	}
-	return f.is(b.Value)
-}
-
-func matches(r *spec.Rule, p Packet) bool {
-	byteMatches := func(b spec.OptionalByte, value uint8) bool { return !b.Given || b.Value == value }
-	port := p.Destination.Port()
-	return (r.Protocols == nil || slices.Contains(r.Protocols, p.Protocol)) &&
-		(r.Sources == nil || r.Sources.Contains(p.Source.Addr())) &&
-		(r.Destinations == nil || r.Destinations.Contains(p.Destination.Addr())) &&
-		(r.Ports == nil || r.Ports.Overlaps(spec.PortRange{First: port, Last: port})) &&
-		byteMatches(r.ICMPType, p.ICMPType) && byteMatches(r.ICMPCode, p.ICMPCode)
 }

@@ -98,9 +98,7 @@ func (c *compiler) foreignDNAT() {
 
 	// A translated flow from the uplink is routed back there while its network's link is away. Another table's relay is too, and may pass.
 	astray := []Rule{rule(translatedByUs.isSet(), drop(problem.NoTarget))}
-	for _, prefix := range c.prefixes() {
-		astray = append(astray, rule(to(prefix), drop(problem.NoTarget)))
-	}
+	astray = append(astray, c.toAny(c.inside).then(drop(problem.NoTarget))...)
 	c.chain("back_to_uplink", Hook{}, astray...)
 }
 
@@ -123,7 +121,7 @@ func (j *judgement) foreignDNAT() Step {
 	switch {
 	case (j.packet.In == j.Uplink || isHairpin) && j.NetworkOn(j.Out) != nil:
 		j.packet.Destination = addressed
-		return j.filter(toForward)
+		return j.filterTo(j.DNAT.Addr(), toForward)
 	case j.Out == j.Uplink && j.Inside(j.DNAT.Addr()):
 		return stepNoTarget
 	case j.packet.In == j.Uplink:

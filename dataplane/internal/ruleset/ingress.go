@@ -2,6 +2,7 @@ package ruleset
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
@@ -29,34 +30,72 @@ func (c *compiler) ingress() {
 	entry = append(entry, rule(iif.in(networkLinks), toLocalAddress, toGatewayAddress.set()))
 	c.chain("ingress", hookIngress, entry...)
 
-	admit := []Rule{jump("antispoof")}
-	for _, f := range c.families {
-		admit = append(admit, rule(f.only(), f.publicPort().in(f.restrictedSet), jump(sourcesChain)))
+	c.toForward()
+	c.toStatic()
+	if c.namesTargets {
+		c.translated()
 	}
-	c.chain("to_forward", Hook{}, append(admit, jump(classes[toForward].chain), goTo("translate"))...)
-
-	translate := []Rule{refuseMidStream}
-	for _, f := range c.families {
-		port := f.publicPort()
-		translate = append(translate,
-			rule(f.only(), port.in(f.heldSet), drop(problem.NoTarget)),
-			rule(f.only(), port.tally(f.connectionsSet)))
-		for _, p := range portProtocols {
-			translate = append(translate, rule(f.only(), protocol(p), port.load(), mappedBy(f.targetsMap), f.dnatWithPort()))
-		}
-	}
-	c.chain("translate", Hook{}, append(translate, drop(problem.NoTarget))...)
-
-	c.chain("to_static", Hook{},
-		jump("antispoof"),
-		jump(classes[toHost].chain),
-		rule(ipv4.only(), fields{ipv4.daddr}.load(), mappedBy(staticIn), Rule{ipv4.translate(expr.NATTypeDestNAT)}),
-		drop(problem.NoTarget))
 
 	c.chain("refuse", Hook{},
 		count(DropCounter(problem.DeniedByRule)),
 		rule(protocol(spec.TCP), reset),
 		Rule{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}})
+}
+
+// A name among an ingress rule's destinations stands for the flow's target, which a packet shows only once it is
+// translated. So if any rule has one, the rules run after DNAT, in the chain translated, with the same outcome.
+
+func (c *compiler) toForward() {
+	c.chain("admit_forward", Hook{}, jump(classes[toForward].chain), refuseMidStream)
+
+	rules := []Rule{jump("antispoof")}
+	for _, f := range c.families {
+		rules = append(rules, rule(f.only(), f.publicPort().in(f.restrictedSet), jump(sourcesChain)))
+	}
+	if !c.namesTargets {
+		rules = append(rules, jump("admit_forward"))
+	}
+	for _, f := range c.families {
+		port := f.publicPort()
+		if !c.namesTargets {
+			rules = append(rules,
+				rule(f.only(), port.in(f.heldSet), drop(problem.NoTarget)),
+				rule(f.only(), port.tally(f.connectionsSet)))
+		}
+		for _, p := range portProtocols {
+			rules = append(rules, rule(f.only(), protocol(p), port.load(), mappedBy(f.targetsMap), f.dnatWithPort()))
+		}
+	}
+	if c.namesTargets {
+		rules = append(rules, jump("admit_forward")) // it has no target
+	}
+	c.chain("to_forward", Hook{}, append(rules, drop(problem.NoTarget))...)
+}
+
+func (c *compiler) toStatic() {
+	admit := jump(classes[toHost].chain)
+	translate := rule(ipv4.only(), fields{ipv4.daddr}.load(), mappedBy(staticIn), Rule{ipv4.translate(expr.NATTypeDestNAT)})
+	steps := []Rule{admit, translate}
+	if c.namesTargets {
+		slices.Reverse(steps)
+	}
+	c.chain("to_static", Hook{}, jump("antispoof"), steps[0], steps[1], drop(problem.NoTarget))
+}
+
+func (c *compiler) translated() {
+	rules := []Rule{rule(ctStatus.has(statusConfirmed), accept), rule(translatedByUs.isSet(), goTo("admit_translated"))}
+	c.chain("translated", hookTranslated, rules...)
+
+	var isForward, tally []Rule
+	for _, f := range c.families {
+		port := fields{f.originalDaddr, l4proto, originalDport}
+		for _, p := range portProtocols {
+			isForward = append(isForward, rule(f.only(), protocol(p), port.in(f.forwardedSet), goTo("translated_forward")))
+			tally = append(tally, rule(f.only(), protocol(p), port.tally(f.connectionsSet)))
+		}
+	}
+	c.chain("admit_translated", Hook{}, append(isForward, goTo(classes[toHost].chain))...)
+	c.chain("translated_forward", Hook{}, append([]Rule{jump("admit_forward")}, tally...)...)
 }
 
 func (j *judgement) ingress() Step {
@@ -76,7 +115,7 @@ func (j *judgement) ingress() Step {
 
 // translate sends the flow to its target, if the class's rules allow it.
 func (j *judgement) translate(c class, target netip.AddrPort) Step {
-	step := j.filter(c)
+	step := j.filterTo(target.Addr(), c)
 	if step.Outcome != Allow {
 		return step
 	}

@@ -76,7 +76,13 @@ func (p *Policy) Layout() *Layout {
 }
 
 // Elements renders the elements of the table's sets.
-func (p *Policy) Elements() Contents { return p.elementsOf(p.translations()) }
+func (p *Policy) Elements() Contents {
+	contents := p.elementsOf(p.translations())
+	for _, group := range p.firewall.groups {
+		contents.addGroup(p, group)
+	}
+	return contents
+}
 
 func (p *Policy) elementsOf(translations Translations) Contents {
 	contents := Contents{}

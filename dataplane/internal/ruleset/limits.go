@@ -71,7 +71,7 @@ func (c *compiler) limits() {
 		service := c.meter(n, flowMeter("service", maxServiceFlows))
 		unread := c.meter(n, flowMeter("unread", maxUnreadQueries))
 
-		in := iif.is(n.Link.bytes()...)
+		in := n.isIn()
 		transit = append(transit, c.newAddresses(n)...)
 		transit = append(transit, rule(in, ipv4.only(), c.isUplink(oif), c.meter(n, outbound)), rule(in, other))
 		for _, family := range n.Families() {
@@ -92,7 +92,7 @@ func (c *compiler) limits() {
 // nameOverLimit returns the rule that notes who is over a limit. Where that is a MAC, the address may be a neighbour's.
 func (c *compiler) nameOverLimit(n Network, f *family) Rule {
 	name := fmt.Sprint("over_limit", f.version)
-	match := from(n.Addressing(f.version).Prefix)
+	match := rule(f.only(), c.among(f.saddr, n.Ranges.Of(f.version)))
 	sender := fields{f.saddr}
 	if n.DHCP.Relays.Restricted && n.HasMACs {
 		name = fmt.Sprint("over_limit_mac", f.version)
@@ -107,12 +107,29 @@ func (n Network) toDNS(f *family) Rule {
 	return rule(f.only(), f.daddr.is(n.Addressing(f.version).Gateway.AsSlice()...))
 }
 
+// dnsServers returns the addresses at which the agent answers for the network.
+func (n Network) dnsServers() (servers spec.Ranges) {
+	if !n.DNS.Enabled {
+		return nil
+	}
+	for _, family := range n.Families() {
+		servers = append(servers, spec.Only(n.Addressing(family).Gateway)...)
+	}
+	return servers
+}
+
 // queries renders the chain that sees DNS over UDP. It copies the end of the sender's MAC to the packet's
 // mark, which is the only way for the server's socket to learn it. So the server's quotas cannot be forged either.
 func (c *compiler) queries() {
 	setMark := Rule{&expr.Meta{Key: expr.MetaKeyMARK, Register: 1, SourceRegister: true}}
 	endOfMAC := header(nftables.TypeMark, expr.PayloadBaseLLHeader, 8)
 
+	var shared spec.Ranges // the servers that hosts of other networks may ask too
+	for _, n := range c.present() {
+		if n.DNS.Clients != nil {
+			shared = spec.Union(shared, n.dnsServers())
+		}
+	}
 	var rules []Rule
 	for _, n := range c.present() {
 		own := []Rule{rule(Rule{&expr.Immediate{Register: 1, Data: native(0)}}, setMark)}
@@ -124,9 +141,7 @@ func (c *compiler) queries() {
 		}
 		chain := fmt.Sprint("queries_from_", n.Name.Key())
 		c.chain(chain, Hook{}, own...)
-		for _, family := range n.Families() {
-			rules = append(rules, rule(iif.is(n.Link.bytes()...), n.toDNS(families[family]), goTo(chain)))
-		}
+		rules = append(rules, c.toAny(spec.Union(shared, n.dnsServers())).after(n.isIn()).then(goTo(chain))...)
 	}
 	c.chain("queries", Hook{}, rules...)
 }
@@ -142,7 +157,7 @@ func (c *compiler) discovery() (rules []Rule) {
 		// Behind an extension header, the kernel would heed a claim that the agent does not overhear.
 		hidden := rule(ipv6.only(), protocol(spec.ICMPv6), icmpType.between([]byte{routerSolicitation}, []byte{redirect}),
 			nextHeader.compare(expr.CmpOpNeq, []byte{byte(spec.ICMPv6)}))
-		rules = append(rules, rule(iif.is(n.Link.bytes()...), hidden, drop(problem.Invalid)))
+		rules = append(rules, rule(n.isIn(), hidden, drop(problem.Invalid)))
 		rules = append(rules, c.newAddresses(n)...)
 	}
 	return rules
@@ -154,7 +169,7 @@ func (c *compiler) newAddresses(n Network) []Rule {
 	if !ever || n.IPv6 == nil {
 		return nil
 	}
-	return []Rule{rule(iif.is(n.Link.bytes()...), ipv6.only(), isOneHost, jump(addressesChain))}
+	return []Rule{rule(n.isIn(), ipv6.only(), isOneHost, jump(addressesChain))}
 }
 
 const addressesChain = "new_addresses"

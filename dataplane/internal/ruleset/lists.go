@@ -32,13 +32,61 @@ func (b *builder) among(f field, ranges spec.Ranges) Rule {
 	return b.amongSpans(f, spans)
 }
 
+// fromAny returns a test for each family that the ranges have. It matches a packet whose source is among them.
+func (b *builder) fromAny(ranges spec.Ranges) tests { return b.anyOf(sourceOf, ranges) }
+
+// toAny is fromAny for the destination.
+func (b *builder) toAny(ranges spec.Ranges) tests { return b.anyOf(destinationOf, ranges) }
+
+func sourceOf(f *family) field      { return f.saddr }
+func destinationOf(f *family) field { return f.daddr }
+
+func (b *builder) anyOf(address func(*family) field, ranges spec.Ranges) (all tests) {
+	for _, f := range bothFamilies {
+		if own := ranges.Of(f.version); len(own) > 0 {
+			all = append(all, rule(f.only(), b.among(address(f), own)))
+		}
+	}
+	return all
+}
+
+// between returns a test for each family that both lists have.
+func (b *builder) between(sources, destinations spec.Ranges) (all tests) {
+	for _, f := range bothFamilies {
+		from, to := sources.Of(f.version), destinations.Of(f.version)
+		if len(from) > 0 && len(to) > 0 {
+			all = append(all, rule(f.only(), b.among(f.saddr, from), b.among(f.daddr, to)))
+		}
+	}
+	return all
+}
+
+// tests are alternatives: a packet matches if it passes any. A rule cannot say "or", so each becomes one of its own.
+type tests []Rule
+
+// then returns a rule for each test, which goes on with the terms.
+func (ts tests) then(terms ...Rule) (rules []Rule) {
+	for _, test := range ts {
+		rules = append(rules, rule(test, rule(terms...)))
+	}
+	return rules
+}
+
+// after puts cheaper terms before each test.
+func (ts tests) after(terms ...Rule) (longer tests) {
+	for _, test := range ts {
+		longer = append(longer, rule(rule(terms...), test))
+	}
+	return longer
+}
+
 // amongSpans needs them sorted, and no two may touch.
 func (b *builder) amongSpans(f field, spans []span) Rule {
 	if len(spans) == 0 {
 		return nil
 	}
 	if len(spans) <= maxInline {
-		// A rule cannot say "or", but it can say: within the whole, and in none of the gaps.
+		// In one rule, "or" has to be said as: within the whole, and in none of the gaps.
 		match := f.between(spans[0].first, spans[len(spans)-1].last)
 		for i, s := range spans[1:] {
 			after, _ := successor(spans[i].last)

@@ -8,7 +8,7 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// This file has the chains that see packets to the gateway itself. Whatever they do with one, Judge calls it Local.
+// These chains see the packets to the gateway itself that its firewall has passed. Whatever they do with one, Judge calls it Local.
 
 // local exists because an out-of-window segment is not translated, so it
 // reaches the gateway's own stack, which would reset a good connection.

@@ -14,6 +14,8 @@ import (
 //
 //	hook         chain      sees          does                                          file
 //	prerouting   ingress    first packet  judge a flow to a public port, then DNAT it   ingress.go
+//	prerouting   translated first packet  judge it only now, if a rule names a target  ingress.go
+//	input        to_gateway every packet  judge flows to the gateway itself, if asked    to_gateway.go
 //	input        local      every packet  keep invalid TCP from the gateway's stack     local.go
 //	input        no_socket  every packet  refuse new flows that nothing listens for     local.go
 //	forward      transit    every packet  check the source; judge all other new flows   transit.go, egress.go, bridged.go
@@ -25,7 +27,7 @@ import (
 // Four more chains only count, to show what other tables drop: see checkpoints.go.
 //
 // Rules match a flow as its sender addressed it. That is why a flow to a public
-// port is judged before DNAT. Every other flow keeps its destination, so it is
+// port is judged before it is routed. Every other flow keeps its destination, so it is
 // judged in transit, where the links that it really uses are known. For those
 // that another table translates, see foreign_dnat.go.
 //
@@ -42,12 +44,15 @@ const DeniedMark uint32 = 0x80000000
 // The NAT chains run before the usual priorities, so that another table does not take our flows; ingress has
 // the first that a NAT chain can. Transit runs before other filters, so that a checkpoint can count their drops.
 var (
-	hookIngress  = Hook{nftables.ChainTypeNAT, *nftables.ChainHookPrerouting, *nftables.ChainPriorityConntrack + 1}
-	hookLocal    = Hook{nftables.ChainTypeFilter, *nftables.ChainHookInput, *nftables.ChainPriorityFilter}
-	hookNoSocket = Hook{nftables.ChainTypeFilter, *nftables.ChainHookInput, *nftables.ChainPriorityNATSource + 100}
-	hookTransit  = Hook{nftables.ChainTypeFilter, *nftables.ChainHookForward, *nftables.ChainPriorityRaw}
-	hookOutbound = Hook{nftables.ChainTypeNAT, *nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource - 10}
-	hookLastLook = Hook{nftables.ChainTypeFilter, *nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource + 10}
+	hookIngress     = Hook{nftables.ChainTypeNAT, *nftables.ChainHookPrerouting, *nftables.ChainPriorityConntrack + 1}
+	hookTranslated  = Hook{nftables.ChainTypeFilter, *nftables.ChainHookPrerouting, *nftables.ChainPriorityNATDest + 1}
+	hookToGateway   = Hook{nftables.ChainTypeFilter, *nftables.ChainHookInput, *nftables.ChainPriorityRaw - 1}
+	hookFromGateway = Hook{nftables.ChainTypeFilter, *nftables.ChainHookOutput, *nftables.ChainPriorityFilter}
+	hookLocal       = Hook{nftables.ChainTypeFilter, *nftables.ChainHookInput, *nftables.ChainPriorityFilter}
+	hookNoSocket    = Hook{nftables.ChainTypeFilter, *nftables.ChainHookInput, *nftables.ChainPriorityNATSource + 100}
+	hookTransit     = Hook{nftables.ChainTypeFilter, *nftables.ChainHookForward, *nftables.ChainPriorityRaw}
+	hookOutbound    = Hook{nftables.ChainTypeNAT, *nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource - 10}
+	hookLastLook    = Hook{nftables.ChainTypeFilter, *nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource + 10}
 )
 
 // SNATPriority is where the agent's table chooses a flow's source. A NAT chain that comes earlier has the first say.
@@ -65,13 +70,17 @@ type compiler struct {
 	*Frame
 	networks []Network // in the order of their subnets, so that reordering a spec changes nothing
 	families []*family
+	inside   spec.Ranges // the addresses of all networks
 }
 
 func compileFrame(frame *Frame) *Layout {
 	c := &compiler{Frame: frame, networks: slices.Clone(frame.Networks), families: []*family{ipv4}}
 	slices.SortFunc(c.networks, func(a, b Network) int { return a.Subnet.Addr().Compare(b.Subnet.Addr()) })
 	if frame.IPv6 {
-		c.families = append(c.families, ipv6)
+		c.families = bothFamilies
+	}
+	for _, n := range c.networks {
+		c.inside = spec.Union(c.inside, n.Ranges)
 	}
 
 	for _, cause := range Causes {
@@ -84,6 +93,7 @@ func compileFrame(frame *Frame) *Layout {
 	c.staticSets()
 
 	c.ingress()
+	c.toGateway()
 	c.local()
 	c.noSocket()
 	c.transit()
@@ -104,8 +114,7 @@ func compileFrame(frame *Frame) *Layout {
 // Judge follows a flow's first packet through the chains. It cannot know
 // whether the sender is over its connection limit.
 func (p *Policy) Judge(packet Packet, routes Routes) Verdict {
-	j := judgement{Policy: p, packet: packet, routes: routes}
-	j.From = p.NetworkOn(packet.In)
+	j := p.begin(packet, routes)
 	j.Forward, j.StaticNAT = p.translationOf(packet)
 	switch {
 	case j.Forward != nil || j.StaticNAT != nil:
@@ -126,6 +135,10 @@ type judgement struct {
 	Verdict
 }
 
+func (p *Policy) begin(packet Packet, routes Routes) *judgement {
+	return &judgement{Policy: p, packet: packet, routes: routes, Verdict: Verdict{From: p.NetworkOn(packet.In)}}
+}
+
 // routeTo routes the packet to its destination, as it is after any translation.
 func (j *judgement) routeTo(destination netip.Addr) (link Link, local bool) {
 	return j.routes.Forward(j.packet.In, j.packet.Source.Addr(), destination)
@@ -136,12 +149,7 @@ func (c *compiler) present() []Network {
 	return slices.DeleteFunc(slices.Clone(c.networks), func(n Network) bool { return n.Link == 0 })
 }
 
-func (c *compiler) prefixes() (all []netip.Prefix) {
-	for _, n := range c.networks {
-		all = append(all, n.Prefixes()...)
-	}
-	return all
-}
+func (n Network) isIn() Rule { return iif.is(n.Link.bytes()...) }
 
 func (c *compiler) isUplink(link field) Rule { return link.is(c.Uplink.bytes()...) }
 

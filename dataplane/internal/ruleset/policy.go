@@ -21,6 +21,7 @@ type Policy struct {
 	Frame
 	frameLayout func() *Layout // compiled once, for all the policies that have this frame
 	firewall    *firewall
+	hosts       namedHosts
 
 	forwards        sorted.Map[spec.PublicPort, *Forward] // by their last port, once for each protocol
 	sourceShapes    sorted.Map[sourceShape, int]          // how many forwards use each
@@ -42,6 +43,8 @@ type Frame struct {
 	Detours    []Detour
 
 	hasStaticNATs bool
+	filtersLocal  bool // the firewall judges flows to the gateway itself
+	namesTargets  bool // an ingress rule has a name among its destinations
 }
 
 // Network is a network and its link, which may be absent.
@@ -52,6 +55,13 @@ type Network struct {
 
 	// Those of its public addresses that are on the uplink, sorted. With no Pool, it cannot go out.
 	Pool, Draining []netip.Addr
+	Guarded        []GuardedSubnet // in address order
+}
+
+// GuardedSubnet is a routed subnet that only one host may send from.
+type GuardedSubnet struct {
+	Prefix netip.Prefix
+	Sender spec.MAC
 }
 
 // Forward is a forward and its two ends. With no To, it drops what it gets.
@@ -116,10 +126,16 @@ func (f *Frame) names(link Link) bool {
 	return link != 0 && link == f.Uplink || f.NetworkOn(link) != nil
 }
 
-// routes reports whether addr is one of the network's that the outside sees as it is.
-func (n Network) routes(addr netip.Addr) bool {
-	return n.IPv6 != nil && n.IPv6.Routed && n.IPv6.Prefix.Contains(addr)
+// untranslated returns those of the network's addresses that the outside sees as they are.
+func (n Network) untranslated() spec.Ranges {
+	if n.IPv6 == nil || !n.IPv6.Routed {
+		return nil
+	}
+	return n.Ranges.Of(spec.IPv6)
 }
+
+// routes reports whether addr is one of those.
+func (n Network) routes(addr netip.Addr) bool { return n.untranslated().Contains(addr) }
 
 // includes reports whether a sorted list has addr.
 func includes(addresses []netip.Addr, addr netip.Addr) bool {

@@ -20,7 +20,8 @@ const site = `
 uplink: {interface: wan0}
 networks:
 - {name: app, interface: lan0, subnet: 10.77.0.0/24}
-- {name: dmz, interface: lan1, subnet: 10.78.0.0/24, masquerade: false}
+- {name: dmz, interface: lan1, subnet: 10.78.0.0/24, masquerade: false, nat: {exempt: 10.200.0.0/16}}
+reservations: [{name: web, mac: "02:00:00:00:00:01", ip: 10.77.0.20}, {name: idle, mac: "02:00:00:00:00:02", ip: 10.77.0.22}]
 forwards: [{name: web, protocol: tcp, public_ip: 192.0.2.1, public_port: 80-89, private_ip: 10.77.0.20, sources: [198.51.100.0/24, 10.77.0.0/24]}]
 static_nats: [{name: one, public_ip: 192.0.2.2, private_ip: 10.77.0.21}]
 `
@@ -40,6 +41,9 @@ func policyOf(t *testing.T, more string) *Policy {
 		change.AddStaticNAT(&StaticNAT{StaticNAT: s, To: s.Target.IP})
 	}
 	change.SetFirewall(g)
+	for host := range change.After.NamedHosts() {
+		change.SetHost(host, []netip.Addr{g.Reservations().Get(host).IP})
+	}
 	change.Finish(Frame{Uplink: wan, Networks: []Network{
 		{Network: g.Network("app"), Link: app, Pool: []netip.Addr{netip.MustParseAddr("192.0.2.1")}},
 		{Network: g.Network("dmz"), Link: dmz},
@@ -68,6 +72,10 @@ firewall_rules:
 - {name: mail, direction: egress, action: reject, protocol: tcp, ports: 25}
 - {name: in, direction: ingress, protocol: tcp, ports: 22, destinations: 192.0.2.2}
 - {name: across, direction: internal, protocol: tcp, ports: 5432}
+- {name: by-target, direction: ingress, action: drop, protocol: tcp, ports: 89, destinations: reservation:web}
+- {name: by-name, direction: egress, action: drop, sources: reservation:idle}
+- {name: peers, direction: ingress, sources: 10.200.1.0/24, destinations: 10.78.0.9}
+- {name: sshd, direction: local, action: reject, protocol: tcp, ports: 22}
 `
 	policy := policyOf(t, rules)
 	for _, test := range []struct {
@@ -80,7 +88,15 @@ firewall_rules:
 		{app, "10.77.0.9", "192.0.2.1:80", Allow, "forwards[web] to 10.77.0.20:80 from 10.77.0.1"},
 		{wan, "203.0.113.7", "192.0.2.1:85", Drop, "SOURCE_NOT_LISTED forwards[web]"},
 		{wan, "10.77.0.9", "192.0.2.1:85", Drop, "SPOOFED"},
-		{wan, "198.51.100.7", "192.0.2.1:90", Local, ""},
+		{wan, "198.51.100.7", "192.0.2.1:90", Local, "firewall.default_local"},
+		{wan, "198.51.100.7", "192.0.2.1:22", Reject, "FIREWALL_RULE firewall_rules[sshd]"},
+		{wan, "10.77.0.9", "192.0.2.1:90", Drop, "SPOOFED"},
+		{wan, "198.51.100.7", "192.0.2.1:89", Drop, "FIREWALL_RULE firewall_rules[by-target]"},
+		{app, "10.77.0.22", "198.51.100.7:443", Drop, "FIREWALL_RULE firewall_rules[by-name]"},
+		{dmz, "10.78.0.9", "10.200.0.1:443", Allow, "firewall.default_egress"},
+		{wan, "10.200.1.1", "10.78.0.9:22", Allow, "firewall_rules[peers]"},
+		{wan, "10.200.1.1", "10.78.0.10:22", Drop, "UNSOLICITED"},
+		{wan, "10.200.1.1", "10.77.0.9:22", Drop, "UNSOLICITED"},
 		{wan, "198.51.100.7", "192.0.2.2:22", Allow, "firewall_rules[in] to 10.77.0.21:22"},
 		{wan, "198.51.100.7", "192.0.2.2:23", Drop, "UNSOLICITED static_nats[one]"},
 		{wan, "198.51.100.7", "10.77.0.20:80", Drop, "UNSOLICITED"},

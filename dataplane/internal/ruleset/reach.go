@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"go4.org/netipx"
-
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -16,20 +14,28 @@ import (
 var allPorts = spec.Ports{{First: 1, Last: 65535}}
 
 // covers reports whether a matches every packet that b does.
-func covers(a, b *spec.Rule) bool {
+func (c class) covers(a, b *spec.Rule) bool {
 	icmp := func(a, b spec.OptionalByte) bool { return !a.Given || a == b }
 	if !icmp(a.ICMPType, b.ICMPType) || !icmp(a.ICMPCode, b.ICMPCode) || !coversProtocols(a.Protocols, b.Protocols) {
 		return false
 	}
-	// An empty list means everything.
-	addresses := func(a, b spec.Ranges) bool {
-		if b == nil {
-			b = spec.Everywhere
-		}
-		return a == nil || a.Covers(b)
-	}
-	return addresses(a.Sources, b.Sources) && addresses(a.Destinations, b.Destinations) &&
+	isTranslated := c == toForward || c == toHost
+	return coversSide(&a.Sources, &b.Sources, false) && coversSide(&a.Destinations, &b.Destinations, isTranslated) &&
 		(a.Ports == nil || b.Ports != nil && a.Ports.Covers(b.Ports))
+}
+
+// coversSide holds wherever the hosts are. If flows are translated, a listed address and a name say nothing of each other.
+func coversSide(a, b *spec.Side, isTranslated bool) bool {
+	if a.IsAny() || a.Listed.Covers(spec.Everywhere) {
+		return true
+	}
+	among := func(same, other, these spec.Ranges) bool {
+		return same.Covers(these) || !isTranslated && other.Covers(these)
+	}
+	isLeftOut := func(r *spec.Reservation) bool {
+		return !a.NamesHost(r.Name.Key()) && !among(a.Named, a.Listed, spec.RangesOf(r.Network.Prefixes()...))
+	}
+	return !b.IsAny() && among(a.Listed, a.Named, b.Listed) && among(a.Named, a.Listed, b.Named) && !slices.ContainsFunc(b.Hosts, isLeftOut)
 }
 
 func coversProtocols(a, b []spec.Protocol) bool {
@@ -44,9 +50,12 @@ func (p *Policy) reaches(c class, r *spec.Rule) bool {
 	if c == toHost && p.reachesStaticNAT(r) {
 		return true
 	}
+	if c == local {
+		return true // the machine may have any address
+	}
 	for _, n := range p.Networks {
-		for _, prefix := range n.Prefixes() {
-			if n.reaches(prefix, c, r) {
+		for _, family := range n.Families() {
+			if n.reaches(family, c, r) {
 				return true
 			}
 		}
@@ -54,21 +63,24 @@ func (p *Policy) reaches(c class, r *spec.Rule) bool {
 	return false
 }
 
-func (n Network) reaches(prefix netip.Prefix, c class, r *spec.Rule) bool {
+func (n Network) reaches(family spec.Family, c class, r *spec.Rule) bool {
 	between := func(sources, destinations spec.Ranges) bool {
 		return admits(r.Sources, sources) && admits(r.Destinations, destinations)
 	}
-	own := spec.RangesOf(prefix)
-	anywhere := sameFamily(prefix.Addr())
-	goesOut := n.Masquerade || prefix.Addr().Is6()
+	own := n.Ranges.Of(family)
+	anywhere := spec.Everywhere.Of(family)
+	exempt := n.NAT.Exempt.Of(family)
+	goesOut := n.Masquerade || family == spec.IPv6
 	switch c {
 	case toHost:
-		return n.routes(prefix.Addr()) && between(anywhere, own)
+		return n.routes(n.Addressing(family).Gateway) && between(anywhere, own)
+	case fromExempt:
+		return len(exempt) > 0 && between(exempt, own)
 	case toUplink:
-		beyondLinkLocal := r.Destinations == nil || !linkLocalRanges.Covers(r.Destinations)
-		return goesOut && between(own, anywhere) && beyondLinkLocal
+		beyondLinkLocal := r.Destinations.IsAny() || !linkLocalRanges.Covers(r.Destinations.Likely)
+		return beyondLinkLocal && (goesOut && between(own, anywhere) || len(exempt) > 0 && between(own, exempt))
 	case toLinkLocal:
-		return goesOut && admits(r.Sources, own) && matchesMetadata(r, spec.FamilyOf(prefix.Addr()))
+		return (goesOut || len(exempt) > 0) && admits(r.Sources, own) && matchesMetadata(r, family)
 	default:
 		return between(own, anywhere) || between(anywhere, own)
 	}
@@ -78,12 +90,32 @@ func (p *Policy) reachesStaticNAT(r *spec.Rule) bool {
 	if p.staticByPublic.Len() == 0 || !admits(r.Sources, spec.Everywhere.Of(spec.IPv4)) {
 		return false
 	}
-	for _, destinations := range r.Destinations {
+	for _, destinations := range r.Destinations.Listed {
 		for range p.staticByPublic.Between(destinations.From(), destinations.To()) {
 			return true
 		}
 	}
-	return r.Destinations == nil
+	if r.Destinations.HasNames() {
+		for s := range p.staticByPublic.Values() {
+			if namesTarget(&r.Destinations, s.Target) {
+				return true
+			}
+		}
+	}
+	return r.Destinations.IsAny()
+}
+
+// namesTarget reports whether a side names the host or the network that a translation leads to.
+func namesTarget(side *spec.Side, t spec.Target) bool {
+	if t.Reservation != nil {
+		return side.NamesHost(t.Reservation.Name.Key()) || side.Named.Contains(t.Network.Address)
+	}
+	return side.Likely.Contains(t.IP) && (side.Named.Contains(t.IP) || side.Hosts != nil)
+}
+
+// listsPublic reports whether a rule's destinations take all that comes to a public address.
+func listsPublic(r *spec.Rule, public netip.Addr) bool {
+	return r.Destinations.IsAny() || r.Destinations.Listed.Contains(public)
 }
 
 // forwardSearch finds, for one rule after another, a forward that admits some flow that the rule matches.
@@ -108,7 +140,7 @@ func (s *forwardSearch) matching(r *spec.Rule) *Forward {
 		ports = allPorts
 	}
 	for public, protocol := range p.forwardedAddresses() {
-		if r.Protocols != nil && !slices.Contains(r.Protocols, protocol) || !admits(r.Destinations, only(public)) {
+		if r.Protocols != nil && !slices.Contains(r.Protocols, protocol) || !listsPublic(r, public) && !r.Destinations.HasNames() {
 			continue
 		}
 		for _, wanted := range ports {
@@ -116,7 +148,7 @@ func (s *forwardSearch) matching(r *spec.Rule) *Forward {
 				if last.Addr != public || last.Protocol != protocol || !f.PublicPorts.Overlaps(wanted) {
 					break
 				}
-				if admits(r.Sources, f.admitted()) {
+				if matchesForward(r, f) {
 					return f
 				}
 				s.inVain++
@@ -166,11 +198,9 @@ func matchesForward(r *spec.Rule, f *Forward) bool {
 	sharesProtocol := slices.ContainsFunc(f.Protocols, func(p spec.Protocol) bool { return slices.Contains(r.Protocols, p) })
 	return (r.Protocols == nil || sharesProtocol) &&
 		(r.Ports == nil || r.Ports.Overlaps(f.PublicPorts)) &&
-		admits(r.Destinations, only(f.Public)) &&
+		(listsPublic(r, f.Public) || namesTarget(&r.Destinations, f.Target)) &&
 		admits(r.Sources, f.admitted())
 }
 
 // has reports whether f itself is among the policy's forwards.
 func (p *Policy) has(f *Forward) bool { return p.forwards.Get(f.lastPort(f.Protocols[0])) == f }
-
-func only(addr netip.Addr) spec.Ranges { return spec.Ranges{netipx.IPRangeFrom(addr, addr)} }

@@ -169,7 +169,7 @@ func (r *Review) findHidden(c class, byRule map[*firewallRule]finding) {
 
 func firstCovering(c class, candidates []*firewallRule, rule *firewallRule) *firewallRule {
 	for _, candidate := range candidates {
-		if covers(candidate.views[c], rule.views[c]) {
+		if c.covers(candidate.views[c], rule.views[c]) {
 			return candidate
 		}
 	}

@@ -19,22 +19,29 @@ func (c *compiler) outbound() {
 	for _, n := range c.present() {
 		// Within one network, a hairpin's reply has to come back through the gateway.
 		for _, family := range n.Families() {
-			own := n.Addressing(family)
-			rules = append(rules, rule(ctStatus.has(statusDNAT), n.toItself(), from(own.Prefix), snatTo(own.Gateway)))
+			hairpin := c.fromAny(n.Ranges.Of(family)).after(ctStatus.has(statusDNAT), n.toItself())
+			rules = append(rules, hairpin.then(snatTo(n.Addressing(family).Gateway))...)
 		}
 	}
 	rules = append(rules,
 		rule(oif.compare(expr.CmpOpNeq, c.Uplink.bytes()), accept),
 		rule(iif.notIn(networkLinks), accept),
 	)
+	for _, n := range c.networks {
+		// Translating a source to itself keeps a later table, such as a leftover masquerade rule, from choosing another.
+		for _, f := range c.families {
+			exempt := c.between(n.Ranges.Of(f.version), n.NAT.Exempt)
+			rules = append(rules, exempt.then(f.saddr.load(1), Rule{f.translate(expr.NATTypeSourceNAT)})...)
+		}
+	}
 	rules = append(rules, c.ifStaticNATs(fields{ipv4.saddr}.load(), goToMapped(staticExits))...)
 	rules = append(rules, c.ifStaticNATs(fields{ipv4.saddr}.load(), mappedBy(staticOut), Rule{ipv4.translate(expr.NATTypeSourceNAT)})...)
 	for _, n := range c.networks {
 		if len(n.Pool) > 0 {
-			rules = append(rules, rule(from(n.Subnet), c.goToExitOf(n.Pool)))
+			rules = append(rules, c.fromAny(n.Ranges.Of(spec.IPv4)).then(c.goToExitOf(n.Pool))...)
 		}
 		if c.masquerades6(n) {
-			rules = append(rules, rule(from(n.IPv6.Prefix), goTo(exitChain(c.Primary6))))
+			rules = append(rules, c.fromAny(n.Ranges.Of(spec.IPv6)).then(goTo(exitChain(c.Primary6)))...)
 		}
 	}
 	c.chain("outbound", hookOutbound, rules...)
@@ -111,11 +118,9 @@ func (c *compiler) lastLook() {
 		rule(ctStatus.has(statusDNAT), c.isUplink(iif), jump("back_to_uplink")),
 	}
 	for _, n := range c.networks {
-		for _, prefix := range n.Prefixes() {
-			if !n.routes(prefix.Addr()) {
-				rules = append(rules, rule(from(prefix), iif.in(networkLinks), drop(problem.NoOutbound)))
-			}
-		}
+		private := n.Ranges.Without(n.untranslated())
+		rules = append(rules, c.between(private, n.NAT.Exempt).then(accept)...)
+		rules = append(rules, c.fromAny(private).then(iif.in(networkLinks), drop(problem.NoOutbound))...)
 	}
 	c.chain("last_look", hookLastLook, rules...)
 }

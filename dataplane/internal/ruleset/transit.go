@@ -13,7 +13,6 @@ import (
 // passes the packets of known flows, and sends each new flow to its class of rules.
 
 var (
-	stepLocal         = Step{Local, "", "it is for the gateway itself: no forward or static NAT takes it", byNothing}
 	stepNoRoute       = Step{Drop, problem.NoRoute, "the gateway has no route to it", byNothing}
 	stepNetworkFailed = Step{Drop, problem.NetworkFailed, "the link belongs to a network that has failed", byNothing}
 	stepUnjudged      = Step{Unjudged, "", "it involves no network, so the agent does not filter it", byNothing}
@@ -34,13 +33,14 @@ func (c *compiler) transit() {
 	}
 	rules = append(rules, c.ownSources(goTo("flows"))...)
 	rules = append(rules, c.bridged()...)
-	outside := spec.Everywhere.Without(spec.RangesOf(c.prefixes()...))
+	outside := spec.Everywhere.Without(c.inside)
 	for _, f := range c.families {
 		rules = append(rules, rule(c.isUplink(iif), f.only(), c.among(f.saddr, outside.Of(f.version)), goTo("flows")))
 	}
 	rules = append(rules,
 		rule(iif.notIn(namedLinks), oif.notIn(namedLinks), accept))
 	for _, n := range c.present() {
+		rules = append(rules, c.fromGuarded(n).then(drop(problem.Spoofed))...)
 		// The source may be behind a second router. One that is routed elsewhere is forged, and
 		// would leave a conntrack entry that lets its sender "reply" to another network.
 		rules = append(rules, rule(n.toItself(), routedBack, jump("same_link")))
@@ -62,18 +62,16 @@ func (c *compiler) flows() {
 	var inbound []Rule
 	for _, n := range c.present() {
 		rules = append(rules, rule(n.toItself(), jump("same_link")))
-		if n.IPv6 == nil || !n.IPv6.Routed {
-			continue
-		}
 		// Conntrack finds one invalid if it has forgotten the flow, but IPv6 cannot do without them.
 		tooBig := rule(protocol(spec.ICMPv6), icmpType.is(packetTooBig))
-		rules = append(rules,
-			rule(to(n.IPv6.Prefix), tooBig, c.isUplink(iif), accept),
-			rule(from(n.IPv6.Prefix), tooBig, c.isUplink(oif), accept))
-		inbound = append(inbound, rule(to(n.IPv6.Prefix), goTo("to_routed")))
+		rules = append(rules, c.toAny(n.untranslated()).then(tooBig, c.isUplink(iif), accept)...)
+		rules = append(rules, c.fromAny(n.untranslated()).then(tooBig, c.isUplink(oif), accept)...)
+		inbound = append(inbound, c.toAny(n.untranslated()).then(goTo("to_routed"))...)
+		inbound = append(inbound, c.between(n.NAT.Exempt, n.Ranges).then(goTo("from_exempt"))...)
 	}
 	c.chain("from_uplink", Hook{}, append(inbound, drop(problem.Unsolicited))...)
 	c.chain("to_routed", Hook{}, jump(classes[toHost].chain), refuseMidStream, accept)
+	c.chain("from_exempt", Hook{}, jump(classes[fromExempt].chain), refuseMidStream, accept)
 
 	rules = append(rules,
 		rule(ctState.lacks(expr.CtStateBitNEW), drop(problem.Invalid)),
@@ -109,7 +107,7 @@ func (j *judgement) checkPath() (step Step, decided bool) {
 	in := j.packet.In
 	out, local := j.routeTo(j.packet.Destination.Addr())
 	if local {
-		return stepLocal, true
+		return j.toGateway(), true
 	}
 	j.Out = out
 
@@ -142,6 +140,8 @@ func (j *judgement) newFlow() Step {
 		return stepInvalid
 	case in == j.Uplink && j.toRoutedPrefix():
 		return j.filter(toHost)
+	case in == j.Uplink && j.isFromExempt():
+		return j.filter(fromExempt)
 	case in == j.Uplink:
 		return stepUnsolicited
 	case out == j.Uplink:
@@ -169,6 +169,12 @@ func (j *judgement) toRoutedPrefix() bool {
 	return slices.ContainsFunc(j.Networks, func(n Network) bool { return n.Link != 0 && n.routes(j.packet.Destination.Addr()) })
 }
 
+func (j *judgement) isFromExempt() bool {
+	return slices.ContainsFunc(j.Networks, func(n Network) bool {
+		return n.Link != 0 && n.Contains(j.packet.Destination.Addr()) && n.NAT.Exempt.Contains(j.packet.Source.Addr())
+	})
+}
+
 func (j *judgement) isTooBigOfRoutedPrefix() bool {
 	if j.packet.Protocol != spec.ICMPv6 || j.packet.ICMPType != packetTooBig {
 		return false
@@ -178,30 +184,4 @@ func (j *judgement) isTooBigOfRoutedPrefix() bool {
 	return inbound || outbound
 }
 
-// antispoof lets a network use only its own addresses, and nobody else use them.
-func (c *compiler) antispoof() {
-	rules := append(c.ownSources(back), rule(iif.in(networkLinks), drop(problem.Spoofed)))
-	for _, prefix := range c.prefixes() {
-		rules = append(rules, rule(from(prefix), drop(problem.Spoofed)))
-	}
-	c.chain("antispoof", Hook{}, rules...)
-}
-
-func (j *judgement) spoofed() bool {
-	if j.From != nil {
-		return !j.From.Contains(j.packet.Source.Addr())
-	}
-	return j.Inside(j.packet.Source.Addr())
-}
-
-// ownSources returns rules that give verdict to each network's packets that have one of its own addresses.
-func (c *compiler) ownSources(verdict Rule) (rules []Rule) {
-	for _, n := range c.present() {
-		for _, prefix := range n.Prefixes() {
-			rules = append(rules, rule(iif.is(n.Link.bytes()...), from(prefix), verdict))
-		}
-	}
-	return rules
-}
-
-func (n Network) toItself() Rule { return rule(iif.is(n.Link.bytes()...), oif.is(n.Link.bytes()...)) }
+func (n Network) toItself() Rule { return rule(n.isIn(), oif.is(n.Link.bytes()...)) }

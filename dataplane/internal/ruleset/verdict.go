@@ -74,6 +74,7 @@ const (
 	bySendersNetwork
 	byIngressDefault
 	byEgressDefault
+	byLocalDefault
 )
 
 // Verdict is what the table does to a flow, and why.
@@ -106,10 +107,15 @@ func (v *Verdict) DecidedBy() string {
 		return "firewall.default_ingress"
 	case v.by == byEgressDefault:
 		return "firewall.default_egress"
+	case v.by == byLocalDefault:
+		return "firewall.default_local"
 	default:
 		return ""
 	}
 }
+
+// Denies reports whether the table drops or rejects the flow.
+func (v *Verdict) Denies() bool { return v.Outcome == Drop || v.Outcome == Reject }
 
 // TranslatedBy returns the path of the forward or static NAT that takes the flow, if one does.
 func (v *Verdict) TranslatedBy() string {
@@ -129,6 +135,6 @@ func (v *Verdict) Keeps(dnat netip.AddrPort, snat netip.Addr) bool {
 		return false
 	}
 	// A flow need not move just because its host would now pick another address of the pool.
-	pooled := v.Direction == spec.Egress && v.StaticNAT == nil && snat.Is4()
+	pooled := v.Direction == spec.Egress && v.StaticNAT == nil && snat.Is4() && v.SNAT.IsValid()
 	return snat == v.SNAT || pooled && (includes(v.From.Pool, snat) || includes(v.From.Draining, snat))
 }

@@ -16,6 +16,7 @@ type Book struct {
 	reserved  map[Host]netip.Addr
 	owners    map[netip.Addr]Host // reserved, inverted
 	withheld  map[netip.Addr]bool
+	followed  map[Host]int // by how many rules
 
 	// What the hosts have done. Their leases and names are in the draft.
 	holds  map[netip.Addr]*hold
@@ -32,6 +33,7 @@ type Book struct {
 	moving     map[Host]*move
 	contested  map[netip.Addr]*hold // the holds that keep a reserved address from its owner
 	vacancies  map[netip.Addr]*hold
+	arrivals   map[netip.Addr]*hold
 	declines   map[Host]int
 	departures map[Host]int
 	expiries   expiryQueue
@@ -48,6 +50,8 @@ func NewBook(now Instant, records []Record) *Book {
 		reserved:   map[Host]netip.Addr{},
 		owners:     map[netip.Addr]Host{},
 		withheld:   map[netip.Addr]bool{},
+		followed:   map[Host]int{},
+		arrivals:   map[netip.Addr]*hold{},
 		holds:      map[netip.Addr]*hold{},
 		claims:     map[Host]netip.Addr{},
 		former:     map[Host]netip.Addr{},
@@ -121,6 +125,9 @@ func (b *Book) bind(now Instant, r Record, expires Instant) {
 	delete(b.sightings, r.Host)
 	b.list(l)
 	b.setHold(r.Addr, &hold{kind: leased, host: r.Host, heard: now})
+	if b.isFollowed(r.Host) {
+		b.awaitDataplane(l)
+	}
 	b.reviewMove(moveBegan, l) // if this address is only borrowed, the same move goes on
 	b.estimateRenewal(now, l)
 
@@ -140,6 +147,9 @@ func (b *Book) end(now Instant, l *Lease) {
 	// A withheld address goes to nobody next, and its flows may be those of a host that was set up on it by hand.
 	left.departed = !b.withheld[l.Addr] || b.owners[l.Addr] != Host{}
 	b.setHold(l.Addr, left)
+	if b.isFollowed(l.Host) && l.Addr != b.reserved[l.Host] {
+		b.doubtDeparture(now, l.Addr)
+	}
 	b.reroute(l.Host)
 	if len(b.former) >= maxFormer {
 		clear(b.former)

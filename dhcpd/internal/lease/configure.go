@@ -23,6 +23,9 @@ type Change struct {
 	// A withheld address belongs to a machine that the spec names by address.
 	// It is not handed out, but a host that already has it keeps it.
 	Unwithhold, Withhold []netip.Addr
+
+	// A host is in these once for each firewall rule that ceases or begins to name it.
+	Unfollow, Follow []Host
 }
 
 // Configure puts a change in force. It costs what the change lists, unless the
@@ -39,6 +42,12 @@ func (b *Book) Configure(now Instant, c Change) {
 	}
 	for _, addr := range c.Withhold {
 		b.setWithheld(addr, true)
+	}
+	for _, host := range c.Unfollow {
+		countDown(b.followed, host)
+	}
+	for _, host := range c.Follow {
+		b.followed[host]++
 	}
 	replanned := c.Plans != nil && !b.hasPlans(c.Plans)
 	if replanned {

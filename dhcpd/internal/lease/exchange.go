@@ -163,6 +163,11 @@ func (b *Book) grant(now Instant, s *scope, ask Ask, next phase) Answer {
 		return Answer{Verdict: Wait}
 	}
 
+	isRenewal := next == bound && ask.InUse // the host is on the address, whether or not it is answered
+	if b.arrivals[l.Addr] != nil && !isRenewal {
+		return Answer{Verdict: Wait}
+	}
+
 	answer := Answer{Verdict: Grant, Addr: l.Addr, Timers: b.timers(now, s, l.Record)}
 	mayLackNonce := l.Nonce != oldNonce || next == selected || l.renewed.get() == 0
 	if mayLackNonce {

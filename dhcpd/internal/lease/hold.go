@@ -68,6 +68,9 @@ func (b *Book) setHold(addr netip.Addr, h *hold) {
 	b.removeHold(addr)
 	b.holds[addr] = h
 	b.countHold(addr, h, +1)
+	if h.maybeInUse {
+		b.showDoubt(addr, h.host, true)
+	}
 	switch h.kind {
 	case claimed:
 		b.setLatestClaim(h.host, addr)
@@ -76,7 +79,7 @@ func (b *Book) setHold(addr netip.Addr, h *hold) {
 	}
 	if h.kind == vacant || h.departed {
 		b.vacancies[addr] = h
-		b.work.Vacated = true
+		b.work.NeedsDataplane = true
 	}
 	if h.isDeparture() {
 		b.departures[h.host]++
@@ -108,6 +111,10 @@ func (b *Book) removeHold(addr netip.Addr) {
 	}
 	delete(b.holds, addr)
 	delete(b.vacancies, addr)
+	delete(b.arrivals, addr)
+	if h.maybeInUse {
+		b.showDoubt(addr, h.host, false)
+	}
 	if h.kind != vacant {
 		b.expiries.remove(h)
 	}

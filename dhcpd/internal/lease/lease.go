@@ -15,7 +15,6 @@
 package lease
 
 import (
-	"bytes"
 	"cmp"
 	"net/netip"
 	"sync/atomic"
@@ -53,7 +52,7 @@ type Host struct {
 
 // Compare orders hosts by MAC, then by scope.
 func (h Host) Compare(other Host) int {
-	if order := bytes.Compare(h.MAC[:], other.MAC[:]); order != 0 {
+	if order := h.MAC.Compare(other.MAC); order != 0 {
 		return order
 	}
 	return h.Scope.Compare(other.Scope)

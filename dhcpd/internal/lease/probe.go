@@ -46,7 +46,7 @@ func (b *Book) probeBlocker(now Instant, addr netip.Addr) {
 // doubtDeparture keeps a vacancy from being cleared until a probe shows that its host has left.
 func (b *Book) doubtDeparture(now Instant, addr netip.Addr) {
 	h := b.holds[addr]
-	h.maybeInUse = true
+	b.setDoubt(addr, h, true)
 	h.heard = now
 	b.reviewAddress(addr)
 }
@@ -98,9 +98,9 @@ func (b *Book) occupy(now Instant, addr netip.Addr, user Host) {
 func (b *Book) probedVacancy(now Instant, addr netip.Addr, h *hold, answers Answers) {
 	h.heard = now
 	if !answers.Expected {
-		h.maybeInUse = false
+		b.setDoubt(addr, h, false)
 		b.reviewAddress(addr)
-		b.work.Vacated = true
+		b.work.NeedsDataplane = true
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,28 +30,29 @@ func TestMain(m *testing.M) {
 type milestone string
 
 const (
-	declinedLease    milestone = "a host declines its lease"
-	declinedOffer    milestone = "a host declines an offer"
-	keptOffDeclined  milestone = "a host is offered another address than the one it declined"
-	keptOffWithheld  milestone = "a host is offered another address than the withheld one that it asks for"
-	releasedWithheld milestone = "an address ceases to be withheld"
-	adopted          milestone = "a host is adopted after the lease file is lost"
-	adoptedWithheld  milestone = "a host is adopted on a withheld address"
-	inTwoNetworks    milestone = "one MAC holds addresses in two networks"
-	guestServed      milestone = "the guest is given an address"
-	guestRelays      milestone = "the guest is given an address in an invented name"
-	guestRefused     milestone = "the guest speaks for a host that holds an address"
-	changedInFlight  milestone = "a lease changes while it is being written"
+	declinedLease     milestone = "a host declines its lease"
+	declinedOffer     milestone = "a host declines an offer"
+	keptOffDeclined   milestone = "a host is offered another address than the one it declined"
+	keptOffWithheld   milestone = "a host is offered another address than the withheld one that it asks for"
+	releasedWithheld  milestone = "an address ceases to be withheld"
+	adopted           milestone = "a host is adopted after the lease file is lost"
+	adoptedWithheld   milestone = "a host is adopted on a withheld address"
+	inTwoNetworks     milestone = "one MAC holds addresses in two networks"
+	guestServed       milestone = "the guest is given an address"
+	guestRelays       milestone = "the guest is given an address in an invented name"
+	guestRefused      milestone = "the guest speaks for a host that holds an address"
+	followedElsewhere milestone = "a rule follows a host on another address than its reserved one"
+	changedInFlight   milestone = "a lease changes while it is being written"
 )
 
 var milestones = []milestone{
 	declinedLease, declinedOffer, keptOffDeclined, keptOffWithheld, releasedWithheld, adopted, adoptedWithheld, inTwoNetworks,
-	guestServed, guestRelays, guestRefused, changedInFlight,
+	guestServed, guestRelays, guestRefused, changedInFlight, followedElsewhere,
 }
 
 // Whatever happens, no address has two holders, no forward reaches the wrong
 // machine, every offer is honoured, no ACK precedes its record, and no declined or
-// withheld address is handed out. A hostile guest takes nothing from its neighbours.
+// withheld address is handed out. A rule covers the host that it names, and no other. A hostile guest takes nothing from its neighbours.
 // Once the losses stop, every live host ends where it belongs, and the disk agrees with the book.
 func TestAnyStoryIsSafeAndEndsWell(t *testing.T) {
 	reached := map[milestone]bool{}
@@ -107,6 +109,7 @@ func (s *simulation) actions() map[string]func(*rapid.T) {
 		"reserve":   s.reserveSome,
 		"unreserve": s.unreserveSome,
 		"withhold":  s.withholdSome,
+		"follow":    s.followSome,
 		"replan":    s.replan,
 		"rename":    s.rename,
 
@@ -191,6 +194,12 @@ func (s *simulation) reserveSome(t *rapid.T) {
 func (s *simulation) unreserveSome(t *rapid.T) {
 	m := s.someone(t)
 	delete(m.plan.Reserved, m.mac)
+	s.configure()
+}
+
+func (s *simulation) followSome(t *rapid.T) {
+	m := s.someone(t)
+	m.plan.Followed[m.mac] = !oneIn(t, 4, "no longer")
 	s.configure()
 }
 
@@ -338,7 +347,21 @@ func (s *simulation) check(t *rapid.T) {
 			t.Fatalf("the forward to %v leads to %s, which %v holds", host, target, holder)
 		}
 	}
+	s.checkRules(t, holders)
 	s.checkGuest(t, holders)
+}
+
+// checkRules fails if a rule that names a host misses it, or takes another machine for it.
+func (s *simulation) checkRules(t *rapid.T, holders map[netip.Addr]Host) {
+	for addr, holder := range holders {
+		for host, addresses := range s.ruled {
+			covered := slices.Contains(addresses, addr)
+			if covered != (host == holder) && host.Scope == holder.Scope {
+				t.Fatalf("%v holds %s, and the rules take %v to be on %v", holder, addr, host, addresses)
+			}
+			s.reached[followedElsewhere] = s.reached[followedElsewhere] || covered && addr != s.book.reserved[host]
+		}
+	}
 }
 
 // calmDown gives every host room, a working disk and time to get where it belongs.

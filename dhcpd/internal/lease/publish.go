@@ -30,6 +30,7 @@ func (d *draft) edit() *View {
 		d.strays = d.strays.Fork()
 		d.blockers = d.blockers.Fork()
 		d.quarantined = d.quarantined.Fork()
+		d.lingering = d.lingering.Fork()
 	}
 	return &d.View
 }

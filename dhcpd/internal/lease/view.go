@@ -21,6 +21,7 @@ type View struct {
 	strays      sorted.Map[Host, stray]
 	blockers    sorted.Map[netip.Addr, blocker]
 	quarantined sorted.Map[netip.Addr, quarantine]
+	lingering   sorted.Map[hostAddress, netip.Addr]
 
 	storeFailing bool
 }

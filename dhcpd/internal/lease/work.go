@@ -16,9 +16,9 @@ type Work struct {
 	Events    []Event
 	Impostors []Impostor
 
-	Rerouted []Host // reserved hosts for which View.Locate may answer differently
-	Vacated  bool   // Vacancies has more to list
-	Changed  bool   // something else that a status shows has changed
+	Rerouted       []Host // reserved hosts for which View.Locate or View.AddressesOf may answer differently
+	NeedsDataplane bool   // Vacancies or Arrivals has more to list
+	Changed        bool   // something else that a status shows has changed
 }
 
 // TakeWork returns the work that has come up since it was last called.

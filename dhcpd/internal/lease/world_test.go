@@ -16,6 +16,7 @@ type network struct {
 	Plan
 	Reserved map[spec.MAC]netip.Addr
 	Withheld map[netip.Addr]bool
+	Followed map[spec.MAC]bool
 }
 
 // world is all that surrounds a book: a disk, a dataplane and machines on a link.
@@ -28,6 +29,7 @@ type world struct {
 	// As the book was last told:
 	reserved map[Reservation]bool
 	withheld map[netip.Addr]bool
+	followed map[Host]bool
 
 	disk       map[netip.Addr]Record
 	heard      map[Host]Record // the records on it that have no address
@@ -36,7 +38,8 @@ type world struct {
 	onLink     func(netip.Addr) spec.MAC
 	alsoOnLink map[netip.Addr]spec.MAC // a second machine that answers
 
-	forwards map[Host]netip.Addr // as the dataplane last installed them
+	forwards map[Host]netip.Addr   // as the dataplane last installed them
+	ruled    map[Host][]netip.Addr // likewise, what the rules take each followed host to be
 
 	probes    []Probe
 	writes    []Write
@@ -70,6 +73,7 @@ func newPlan(scope Scope, subnet byte) *network {
 		Plan:     Plan{Scope: scope, Gateway: inSubnet(scope.Family, subnet, 1), Timers: hour, Enabled: true, Dynamic: true, Probe: true},
 		Reserved: map[spec.MAC]netip.Addr{},
 		Withheld: map[netip.Addr]bool{},
+		Followed: map[spec.MAC]bool{},
 	}
 	p.Hosts = netipx.IPRangeFrom(p.addr(1), p.addr(254))
 	p.Pool = netipx.IPRangeFrom(p.addr(100), p.addr(111))
@@ -96,7 +100,7 @@ func (w *world) restart() {
 	w.book = NewBook(w.now, w.stored())
 	w.diskBehind = false
 	w.probes, w.writes, w.nudges, w.woken = nil, nil, nil, nil
-	w.reserved, w.withheld = nil, nil
+	w.reserved, w.withheld, w.followed = nil, nil, nil
 	w.configure()
 	w.reconcile()
 }
@@ -110,10 +114,14 @@ func (w *world) configure() {
 	var change Change
 	reserved := map[Reservation]bool{}
 	withheld := map[netip.Addr]bool{}
+	followed := map[Host]bool{}
 	for _, p := range w.plans {
 		change.Plans = append(change.Plans, p.Plan)
 		for mac, addr := range p.Reserved {
 			reserved[Reservation{Host{p.Scope, mac}, addr}] = true
+			if p.Followed[mac] {
+				followed[Host{p.Scope, mac}] = true
+			}
 		}
 		maps.Copy(withheld, p.Withheld)
 	}
@@ -122,7 +130,10 @@ func (w *world) configure() {
 	change.Reserve = onlyIn(reserved, w.reserved, byAddr)
 	change.Unwithhold = onlyIn(w.withheld, withheld, netip.Addr.Compare)
 	change.Withhold = onlyIn(withheld, w.withheld, netip.Addr.Compare)
-	w.reserved, w.withheld = reserved, withheld
+	change.Unfollow = onlyIn(w.followed, followed, Host.Compare)
+	change.Follow = onlyIn(followed, w.followed, Host.Compare)
+	w.reserved, w.withheld, w.followed = reserved, withheld, followed
+	maps.DeleteFunc(w.ruled, func(host Host, _ []netip.Addr) bool { return !followed[host] })
 	w.book.Configure(w.now, change)
 }
 
@@ -156,8 +167,14 @@ func (w *world) collect() {
 
 func (w *world) reconcile() {
 	vacancies := w.book.Vacancies()
+	arrivals := w.book.Arrivals()
 	w.forwards = w.locate()
+	w.ruled = map[Host][]netip.Addr{}
+	for host := range w.followed {
+		w.ruled[host] = w.view().AddressesOf(host, w.book.reserved[host])
+	}
 	w.book.Cleared(vacancies)
+	w.book.Admitted(arrivals)
 }
 
 func (w *world) sync() { w.startSync()() }

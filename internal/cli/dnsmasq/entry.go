@@ -78,7 +78,7 @@ func (l *entry) read(field string) error {
 	case hasColon && prefix == "id":
 		l.drop(field, "the host is known by its MAC alone")
 	case hasColon && (prefix == "set" || prefix == "net"):
-		l.drop(field, "all hosts of a network get the same options")
+		l.drop(field, "a host has no tags; give its reservation options and boot of its own")
 	case hasColon && prefix == "tag":
 		l.drop(field, "the reservation holds whatever the host's tags")
 	case strings.HasPrefix(field, "["):

@@ -44,7 +44,7 @@ func (im *importer) mergeHosts() {
 		}
 	}
 	slices.SortFunc(im.hosts, func(a, b *host) int {
-		return cmp.Or(a.address().Compare(b.address()), slices.Compare(a.mac[:], b.mac[:]))
+		return cmp.Or(a.address().Compare(b.address()), a.mac.Compare(b.mac))
 	})
 }
 

@@ -69,7 +69,7 @@ func (im *importer) addServedHosts(entries []*entry) {
 // hostOf returns the first of an entry's hosts that is served by it, and what is left out.
 func (im *importer) hostOf(e *entry) (h *host, left []string, err error) {
 	if e.ignore {
-		return nil, nil, errors.New(`"ignore" has no equal; with dhcp.dynamic off, only reserved hosts are served`)
+		return nil, nil, errors.New(`"ignore" is no reservation; list the MAC in the network's dhcp.ignore`)
 	}
 	if e.macs == nil {
 		return nil, nil, cmp.Or(e.badMAC, errors.New("it has no MAC such as 02:00:5e:10:00:0a, and a name or a client id cannot stand for one"))

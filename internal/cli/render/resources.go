@@ -26,6 +26,7 @@ func lists(s *pb.Status) []list {
 		listOf("forwards", s.GetForwards(), describeForward, "FORWARD", "PUBLIC", "TARGET", "CONNECTIONS"),
 		listOf("static_nats", s.GetStaticNats(), describeStaticNAT, "STATIC NAT", "PUBLIC", "TARGET"),
 		listOf("firewall_rules", s.GetFirewallRules(), describeRule, "RULE", "HITS"),
+		listOf("dns_records", s.GetDnsRecords(), describeRecord, "DNS RECORD", "HOST", "ANSWERS"),
 	}
 }
 
@@ -70,6 +71,15 @@ func describeStaticNAT(n *pb.StaticNatStatus) details {
 
 func describeRule(r *pb.FirewallRuleStatus) details {
 	return details{cells: []string{r.GetName(), fmt.Sprint(r.GetHits())}}
+}
+
+func describeRecord(r *pb.DnsRecordStatus) details {
+	const widest = 60
+	answers := []rune(strings.Join(r.GetAnswers(), ", "))
+	if len(answers) > widest {
+		answers = append(answers[:widest-3], []rune("...")...)
+	}
+	return details{cells: []string{r.GetName(), r.GetHost(), string(answers)}}
 }
 
 // both puts the two families in one cell.

@@ -17,7 +17,7 @@ func (v View) Status(s *pb.Status) string {
 	for _, l := range lists(s) {
 		blocks = append(blocks, v.list(l))
 	}
-	blocks = append(blocks, v.counters(s)+v.notes(s)+v.Warnings(s))
+	blocks = append(blocks, v.routes(s)+v.counters(s)+v.notes(s)+v.Warnings(s))
 	return strings.Join(slices.DeleteFunc(blocks, func(b string) bool { return b == "" }), "\n")
 }
 
@@ -67,6 +67,25 @@ func (v View) list(l list) string {
 		t.row(r.cells, v.state(r))
 	}
 	return t.String() + summary
+}
+
+// routes says where the routed subnets lead.
+func (v View) routes(s *pb.Status) string {
+	var b strings.Builder
+	for _, n := range s.GetNetworks() {
+		for i, routed := range n.GetRoutedSubnets() {
+			if i == longList && !v.All {
+				fmt.Fprintf(&b, "routed: %d more in %s (--all lists them)\n", len(n.GetRoutedSubnets())-i, Line(n.GetName()))
+				break
+			}
+			fmt.Fprintf(&b, "routed: %s in %s", Line(routed.GetSubnet()), Line(n.GetName()))
+			if routed.GetVia() != "" {
+				fmt.Fprintf(&b, ", via %s", Line(routed.GetVia()))
+			}
+			b.WriteString("\n")
+		}
+	}
+	return b.String()
 }
 
 // counters gives the counters that are in no table, if they are above zero.

@@ -15,7 +15,10 @@ const maxMergeDepth = 32
 
 // neverEmpty are the lists whose absence means "anything". They may not be
 // empty, or commenting out the last entry would open what the list kept closed.
-var neverEmpty = []protoreflect.Name{"sources", "destinations", "ports"}
+var neverEmpty = []protoreflect.FullName{
+	"gwagent.v1.NetworkNat.sources", "gwagent.v1.Forward.sources", "gwagent.v1.DnsRecord.networks",
+	"gwagent.v1.FirewallRule.sources", "gwagent.v1.FirewallRule.destinations", "gwagent.v1.FirewallRule.ports",
+}
 
 // decoder fills messages from YAML nodes. It goes on past a problem, so that
 // one run reports them all.
@@ -133,7 +136,7 @@ func (d *decoder) field(key, node *yaml.Node, field protoreflect.FieldDescriptor
 	at := &path{parent: into.at, field: field.TextName()}
 	noEntries := isEmpty(node) || (node.Kind == yaml.SequenceNode && len(node.Content) == 0)
 	switch {
-	case noEntries && slices.Contains(neverEmpty, field.Name()):
+	case noEntries && slices.Contains(neverEmpty, field.FullName()):
 		d.report(key, at, "is empty, which would match anything; list an entry, or remove the key if you mean that")
 	case isEmpty(node): // the field stays unset
 	case field.IsList() || field.Message() != nil:

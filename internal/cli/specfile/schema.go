@@ -53,7 +53,7 @@ func fieldSchema(field protoreflect.FieldDescriptor, definitions keywords) keywo
 	default: // a single value may stand in for a list of one
 		forms = []keywords{value, list}
 	}
-	if slices.Contains(neverEmpty, field.Name()) {
+	if slices.Contains(neverEmpty, field.FullName()) {
 		return keywords{"anyOf": forms, "minItems": 1, "minLength": 1}
 	}
 	unset := keywords{"enum": []any{nil, ""}}

@@ -30,6 +30,9 @@ var specGrowers = []func(*SpecDraw){
 	(*SpecDraw).outbound,
 	(*SpecDraw).staticNATs,
 	(*SpecDraw).ipv6,
+	(*SpecDraw).routedSubnets,
+	(*SpecDraw).dhcpSettings,
+	(*SpecDraw).DNS,
 	(*SpecDraw).Firewall,
 }
 
@@ -132,6 +135,7 @@ func (d *SpecDraw) outbound() {
 			Addresses: public[:active], Draining: public[active:],
 			Sources:               OneOf(d, nil, SomeOf(d, subnet+"20", subnet+"22-"+subnet+"30", subnet+"64/27")),
 			MaxConnectionsPerHost: OneOf[uint32](d, 0, 1000, 2000),
+			Exempt:                OneOf(d, nil, SomeOf(d, "198.51.100.0/24", "2001:db8:ffff::/48", "169.254.0.0/16")),
 		}
 	}
 	d.Spec.Nat = &pb.Nat{Timeouts: &pb.NatTimeouts{Udp: OneOf(d, "", "45s", "5m"), TcpTransitory: OneOf(d, "", "50s")}}
@@ -187,6 +191,88 @@ func (d *SpecDraw) ipv6() {
 	}
 }
 
+// RoutedStems begin the addresses that may be routed behind the network that has this subnet, in each family.
+func RoutedStems(subnet string) (v4, v6 string) {
+	return strings.TrimSuffix(subnet, "0.") + "1.", strings.TrimSuffix(Stem6(subnet), ":") + "1::"
+}
+
+func (d *SpecDraw) routedSubnets() {
+	for i, subnet := range d.Subnets {
+		n := d.Spec.Networks[i]
+		v4, v6 := RoutedStems(subnet)
+		candidates := []*pb.RoutedSubnet{{Subnet: v4 + OneOf(d, "0/24", "0/26"), Via: OneOf(d, "", subnet+"31", subnet+"31")}}
+		if n.GetIpv6() != nil {
+			candidates = append(candidates, &pb.RoutedSubnet{Subnet: v6 + "/64", Via: OneOf(d, "", Stem6(subnet)+"31", Stem6(subnet)+"31")})
+		}
+		n.RoutedSubnets = SomeOf(d, candidates...)
+
+		router := slices.IndexFunc(d.Spec.Reservations, func(r *pb.Reservation) bool { return strings.HasPrefix(r.GetIp(), subnet) })
+		for _, routed := range n.RoutedSubnets {
+			if router >= 0 && d.IntN(3) == 0 {
+				routed.Via = ""
+				routed.Reservation = d.Spec.Reservations[router].GetName()
+			}
+			if strings.HasPrefix(routed.GetSubnet(), v4) && d.IntN(2) == 0 {
+				d.Spec.Forwards = append(d.Spec.Forwards, &pb.Forward{Name: fmt.Sprint("routed", i), PublicPort: fmt.Sprint(990 + i), PrivateIp: v4 + "30"})
+			}
+		}
+	}
+}
+
+func (d *SpecDraw) dhcpSettings() {
+	boot := func() *pb.Boot {
+		return OneOf(d, nil, &pb.Boot{Server: OneOf(d, "", "192.0.2.69"), File: "bios", UefiFile: OneOf(d, "", "uefi"), IpxeFile: OneOf(d, "", "menu")})
+	}
+	options := func() []*pb.DhcpOption {
+		return SomeOf(d, &pb.DhcpOption{Code: 66, Text: "tftp"}, &pb.DhcpOption{Code: 150, Ips: []string{"192.0.2.69"}}, &pb.DhcpOption{Code: 43, Hex: "01:00"})
+	}
+	for _, n := range d.Spec.Networks {
+		n.Dhcp.NtpServers = SomeOf(d, "192.0.2.123", "2001:db8::123")
+		n.Dhcp.PushHostname = OneOf(d, true, false)
+		n.Dhcp.Ignore = SomeOf(d, "02:00:00:00:01:01", "02:00:00:00:01:02")
+		n.Dhcp.Boot = boot()
+		n.Dhcp.Options = options()
+	}
+	for _, r := range d.Spec.Reservations {
+		r.Boot = boot()
+		r.Options = OneOf(d, nil, options())
+	}
+}
+
+// names returns those of the spec's networks, and of its reservations, each after a prefix.
+func (d *SpecDraw) names(networkPrefix, reservationPrefix string) (networks, reservations []string) {
+	for _, n := range d.Spec.Networks {
+		networks = append(networks, networkPrefix+n.GetName())
+	}
+	for _, r := range d.Spec.Reservations {
+		reservations = append(reservations, reservationPrefix+r.GetName())
+	}
+	return networks, reservations
+}
+
+// DNS draws the settings of all networks, and up to four records.
+func (d *SpecDraw) DNS() {
+	networks, reservations := d.names("", "")
+	for _, n := range d.Spec.Networks {
+		n.Dns = &pb.NetworkDns{
+			Enabled: OneOf(d, nil, nil, new(false)),
+			Sees:    OneOf(d, nil, nil, []string{"*"}, []string{OneOf(d, networks...)}),
+			Clients: OneOf(d, nil, SomeOf(d, "10.88.0.0/16", "2001:db8:88::/48", "10.78.0.0/24", "198.51.100.0/24")),
+		}
+	}
+	d.Spec.Dns = &pb.Dns{
+		Zones:     SomeOf(d, &pb.DnsZone{Domain: "corp.example", Upstreams: []string{"198.51.100.7"}}),
+		CacheSize: OneOf(d, nil, new(uint32(0)), new(uint32(100))),
+	}
+	d.Spec.DnsRecords = SomeOf(d,
+		&pb.DnsRecord{Name: "www", Host: OneOf(d, "www.priv", "*.apps.priv"), Values: []string{"10.77.0.80"}, Ttl: OneOf(d, "", "1m")},
+		&pb.DnsRecord{Name: "alias", Host: "alias.priv", Values: []string{OneOf(d, "www.priv", "example.org")}},
+		&pb.DnsRecord{Name: "mail", Host: "priv", Type: "MX", Values: []string{"10 www.priv"}, Networks: OneOf(d, nil, SomeOf(d, networks...))})
+	if len(reservations) > 0 && d.IntN(2) == 0 {
+		d.Spec.DnsRecords = append(d.Spec.DnsRecords, &pb.DnsRecord{Name: "follower", Host: "sql.priv", Reservation: OneOf(d, reservations...)})
+	}
+}
+
 // ruleBlocks are what random rules match on.
 var ruleBlocks = []string{
 	"0.0.0.0/0", "198.51.100.7", "203.0.113.0/28", "192.0.2.1", "192.0.2.2", "169.254.77.0/24", "169.0.0.0/8",
@@ -196,8 +282,15 @@ var ruleBlocks = []string{
 
 // Firewall draws the firewall's defaults, and up to 15 rules.
 func (d *SpecDraw) Firewall() {
-	d.Spec.Firewall = &pb.Firewall{DefaultIngress: OneOf(d, "", "allow", "drop"), DefaultEgress: OneOf(d, "", "allow", "drop")}
+	d.Spec.Firewall = &pb.Firewall{
+		DefaultIngress: OneOf(d, "", "allow", "drop"), DefaultEgress: OneOf(d, "", "allow", "drop"),
+		DefaultLocal: OneOf(d, "", "", "allow", "drop"),
+	}
+	networks, reservations := d.names("network:", "reservation:")
 	blocks := func() []string {
+		if d.IntN(6) == 0 {
+			return slices.Concat(OneOf(d, nil, SomeOf(d, networks...)), SomeOf(d, reservations...), SomeOf(d, OneOf(d, ruleBlocks...)))
+		}
 		some := SomeOf(d, slices.Clone(ruleBlocks)...)
 		stem := OneOf(d, OneOf(d, DrawnSubnets...), Stem6(OneOf(d, DrawnSubnets...)))
 		return OneOf(d, nil, nil, nil, some, some, slices.Concat(some, LongList(stem+"%d", 1, 41)))
@@ -205,11 +298,14 @@ func (d *SpecDraw) Firewall() {
 	for i := range d.IntN(16) {
 		r := &pb.FirewallRule{
 			Name:      fmt.Sprint("rule", i),
-			Direction: OneOf(d, "ingress", "egress", "internal"),
+			Direction: OneOf(d, "ingress", "ingress", "egress", "egress", "internal", "internal", "local"),
 			Action:    OneOf(d, "", "allow", "drop", "reject"),
 			Priority:  OneOf(d, nil, nil, new(uint32(0)), new(uint32(2000))),
 			Protocol:  OneOf(d, "", "all", "tcp", "udp", "both", "icmp", "253"),
 			Sources:   blocks(), Destinations: blocks(),
+		}
+		if r.Direction == "ingress" && d.IntN(6) == 0 {
+			r.Sources = []string{OneOf(d, "198.51.100.7", "2001:db8:ffff::7")} // which nat.exempt may have
 		}
 		switch r.Protocol {
 		case "tcp", "udp", "both":

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
 
 	"github.com/gwagent/gwagent/internal/lab"
@@ -150,42 +149,6 @@ func (h *Host) Reaches(protocol lab.Protocol, address string) (answer lab.Answer
 		return err == nil
 	})
 	return answer
-}
-
-// ServeDNS starts a resolver for which every name has the peer's address.
-func (h *Host) ServeDNS(address netip.Addr) {
-	h.T.Helper()
-	conn, err := h.ListenPacket("udp", netip.AddrPortFrom(address, 53).String())
-	Check(h.T, err)
-	h.T.Cleanup(func() { conn.Close() })
-	answer := func(w dns.ResponseWriter, query *dns.Msg) {
-		reply := new(dns.Msg).SetReply(query)
-		header := dns.RR_Header{Name: query.Question[0].Name, Rrtype: dns.TypeA, Class: dns.ClassINET}
-		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: lab.Peer.AsSlice()}}
-		_ = w.WriteMsg(reply) // the asker notices
-	}
-	go dns.ActivateAndServe(nil, conn, dns.HandlerFunc(answer)) //nolint:errcheck // It ends when conn closes.
-}
-
-// Resolve asks a DNS server for the IPv4 addresses of a name.
-func (h *Host) Resolve(server netip.Addr, name string) []string {
-	h.T.Helper()
-	return h.LookUp(UDP, server, name, dns.TypeA)
-}
-
-// LookUp asks a DNS server for the records of one type.
-func (h *Host) LookUp(protocol lab.Protocol, server netip.Addr, name string, kind uint16) (values []string) {
-	h.T.Helper()
-	conn, err := h.Dial(Patiently(h.T), protocol.String(), netip.AddrPortFrom(server, 53).String())
-	Check(h.T, err)
-	defer conn.Close()
-	client := dns.Client{Timeout: *Patience}
-	reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(dns.Fqdn(name), kind), &dns.Conn{Conn: conn})
-	Check(h.T, err)
-	for _, record := range reply.Answer {
-		values = append(values, dns.Field(record, 1))
-	}
-	return values
 }
 
 // UnnamedHost adds a host behind a link that the operating system configures

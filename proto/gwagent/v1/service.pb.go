@@ -90,7 +90,7 @@ const (
 	Verdict_VERDICT_DROP Verdict = 2
 	// It is dropped, and its sender is told.
 	Verdict_VERDICT_REJECT Verdict = 3
-	// It is for the gateway itself, which the agent does not filter.
+	// It is for the gateway itself, and passes.
 	Verdict_VERDICT_LOCAL Verdict = 4
 )
 
@@ -384,6 +384,8 @@ type ResourceNames struct {
 	StaticNats []string `protobuf:"bytes,5,rep,name=static_nats,json=staticNats,proto3" json:"static_nats,omitempty"`
 	// Names of firewall rules.
 	FirewallRules []string `protobuf:"bytes,6,rep,name=firewall_rules,json=firewallRules,proto3" json:"firewall_rules,omitempty"`
+	// Names of DNS records.
+	DnsRecords    []string `protobuf:"bytes,10,rep,name=dns_records,json=dnsRecords,proto3" json:"dns_records,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -449,6 +451,13 @@ func (x *ResourceNames) GetStaticNats() []string {
 func (x *ResourceNames) GetFirewallRules() []string {
 	if x != nil {
 		return x.FirewallRules
+	}
+	return nil
+}
+
+func (x *ResourceNames) GetDnsRecords() []string {
+	if x != nil {
+		return x.DnsRecords
 	}
 	return nil
 }
@@ -1216,7 +1225,7 @@ type ExplainResponse struct {
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The verdict, for people.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
-	// "ingress", "egress" or "internal": which rules apply. Empty if none do.
+	// "ingress", "egress", "internal" or "local": which rules apply. Empty if none do.
 	Direction string `protobuf:"bytes,5,opt,name=direction,proto3" json:"direction,omitempty"`
 	// The link that the packet arrives on.
 	InInterface string `protobuf:"bytes,6,opt,name=in_interface,json=inInterface,proto3" json:"in_interface,omitempty"`
@@ -1366,14 +1375,17 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\rvalidate_only\x18\x03 \x01(\bR\fvalidateOnly\x124\n" +
 	"\x13expected_generation\x18\x04 \x01(\x04H\x00R\x12expectedGeneration\x88\x01\x01\x12\x19\n" +
 	"\bstore_id\x18\x05 \x01(\tR\astoreIdB\x16\n" +
-	"\x14_expected_generation\"\xb3\x01\n" +
+	"\x14_expected_generation\"\xd4\x01\n" +
 	"\rResourceNames\x12\x1a\n" +
 	"\bnetworks\x18\x02 \x03(\tR\bnetworks\x12\"\n" +
 	"\freservations\x18\x03 \x03(\tR\freservations\x12\x1a\n" +
 	"\bforwards\x18\x04 \x03(\tR\bforwards\x12\x1f\n" +
 	"\vstatic_nats\x18\x05 \x03(\tR\n" +
 	"staticNats\x12%\n" +
-	"\x0efirewall_rules\x18\x06 \x03(\tR\rfirewallRules\"\xa5\x01\n" +
+	"\x0efirewall_rules\x18\x06 \x03(\tR\rfirewallRules\x12\x1f\n" +
+	"\vdns_records\x18\n" +
+	" \x03(\tR\n" +
+	"dnsRecords\"\xa5\x01\n" +
 	"\x0eUpdateResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +

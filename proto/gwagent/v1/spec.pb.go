@@ -41,6 +41,8 @@ type Spec struct {
 	StaticNats []*StaticNat `protobuf:"bytes,5,rep,name=static_nats,json=staticNats,proto3" json:"static_nats,omitempty"`
 	// Firewall rules: at most 1,000. Their order in the list never matters.
 	FirewallRules []*FirewallRule `protobuf:"bytes,6,rep,name=firewall_rules,json=firewallRules,proto3" json:"firewall_rules,omitempty"`
+	// Names that the gateway's DNS server answers for, besides its hosts': at most 65,536.
+	DnsRecords []*DnsRecord `protobuf:"bytes,10,rep,name=dns_records,json=dnsRecords,proto3" json:"dns_records,omitempty"`
 	// What happens to a flow that no rule matches.
 	Firewall *Firewall `protobuf:"bytes,7,opt,name=firewall,proto3" json:"firewall,omitempty"`
 	// Where the gateway's DNS server sends the queries that it cannot answer.
@@ -119,6 +121,13 @@ func (x *Spec) GetStaticNats() []*StaticNat {
 func (x *Spec) GetFirewallRules() []*FirewallRule {
 	if x != nil {
 		return x.FirewallRules
+	}
+	return nil
+}
+
+func (x *Spec) GetDnsRecords() []*DnsRecord {
+	if x != nil {
+		return x.DnsRecords
 	}
 	return nil
 }
@@ -242,7 +251,12 @@ type Network struct {
 	// How hosts get their addresses.
 	Dhcp *Dhcp `protobuf:"bytes,9,opt,name=dhcp,proto3" json:"dhcp,omitempty"`
 	// The network's IPv6 half. Default: none.
-	Ipv6          *Ipv6 `protobuf:"bytes,10,opt,name=ipv6,proto3" json:"ipv6,omitempty"`
+	Ipv6 *Ipv6 `protobuf:"bytes,10,opt,name=ipv6,proto3" json:"ipv6,omitempty"`
+	// Subnets behind the network's hosts, whose addresses count as the network's:
+	// at most 1,024 in all networks.
+	RoutedSubnets []*RoutedSubnet `protobuf:"bytes,11,rep,name=routed_subnets,json=routedSubnets,proto3" json:"routed_subnets,omitempty"`
+	// The network's DNS service.
+	Dns           *NetworkDns `protobuf:"bytes,12,opt,name=dns,proto3" json:"dns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -347,6 +361,150 @@ func (x *Network) GetIpv6() *Ipv6 {
 	return nil
 }
 
+func (x *Network) GetRoutedSubnets() []*RoutedSubnet {
+	if x != nil {
+		return x.RoutedSubnets
+	}
+	return nil
+}
+
+func (x *Network) GetDns() *NetworkDns {
+	if x != nil {
+		return x.Dns
+	}
+	return nil
+}
+
+// RoutedSubnet is a subnet behind a host: pods, a VPN server's users, a peered
+// range. With neither reservation nor via, the operating system routes it.
+type RoutedSubnet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A CIDR of either family that overlaps no other subnet. Required.
+	Subnet string `protobuf:"bytes,1,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	// The router by reservation name. The route follows the host, and only it may
+	// send from the subnet.
+	Reservation string `protobuf:"bytes,2,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// The router by address.
+	Via           string `protobuf:"bytes,3,opt,name=via,proto3" json:"via,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RoutedSubnet) Reset() {
+	*x = RoutedSubnet{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RoutedSubnet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RoutedSubnet) ProtoMessage() {}
+
+func (x *RoutedSubnet) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RoutedSubnet.ProtoReflect.Descriptor instead.
+func (*RoutedSubnet) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RoutedSubnet) GetSubnet() string {
+	if x != nil {
+		return x.Subnet
+	}
+	return ""
+}
+
+func (x *RoutedSubnet) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
+}
+
+func (x *RoutedSubnet) GetVia() string {
+	if x != nil {
+		return x.Via
+	}
+	return ""
+}
+
+// NetworkDns is one network's DNS service.
+type NetworkDns struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the agent serves DNS. False leaves port 53 to another program. Default: true.
+	Enabled *bool `protobuf:"varint,1,opt,name=enabled,proto3,oneof" json:"enabled,omitempty"`
+	// Other networks whose names and reverse names this one resolves, or "*" for all.
+	Sees []string `protobuf:"bytes,2,rep,name=sees,proto3" json:"sees,omitempty"`
+	// Further CIDRs, on any link but the uplink, that may ask at the network's address.
+	Clients       []string `protobuf:"bytes,3,rep,name=clients,proto3" json:"clients,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetworkDns) Reset() {
+	*x = NetworkDns{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetworkDns) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetworkDns) ProtoMessage() {}
+
+func (x *NetworkDns) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetworkDns.ProtoReflect.Descriptor instead.
+func (*NetworkDns) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *NetworkDns) GetEnabled() bool {
+	if x != nil && x.Enabled != nil {
+		return *x.Enabled
+	}
+	return false
+}
+
+func (x *NetworkDns) GetSees() []string {
+	if x != nil {
+		return x.Sees
+	}
+	return nil
+}
+
+func (x *NetworkDns) GetClients() []string {
+	if x != nil {
+		return x.Clients
+	}
+	return nil
+}
+
 // Ipv6 turns on router advertisements and stateful DHCPv6, with the settings of Dhcp.
 type Ipv6 struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -363,7 +521,7 @@ type Ipv6 struct {
 
 func (x *Ipv6) Reset() {
 	*x = Ipv6{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +533,7 @@ func (x *Ipv6) String() string {
 func (*Ipv6) ProtoMessage() {}
 
 func (x *Ipv6) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[3]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +546,7 @@ func (x *Ipv6) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ipv6.ProtoReflect.Descriptor instead.
 func (*Ipv6) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Ipv6) GetPrefix() string {
@@ -419,18 +577,22 @@ type NetworkNat struct {
 	Addresses []string `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	// Public addresses that keep their live flows and get no new ones.
 	Draining []string `protobuf:"bytes,2,rep,name=draining,proto3" json:"draining,omitempty"`
-	// The CIDRs, addresses or "low-high" ranges of the subnet that may go out. Default: all of it.
+	// The CIDRs, addresses or "low-high" ranges of the subnet and its routed subnets
+	// that may go out. Default: all of them.
 	Sources []string `protobuf:"bytes,3,rep,name=sources,proto3" json:"sources,omitempty"`
 	// A host's new outbound IPv4 flows beyond this many are dropped. Its other flows
 	// share a second count of this size. Default: no limit.
 	MaxConnectionsPerHost uint32 `protobuf:"varint,4,opt,name=max_connections_per_host,json=maxConnectionsPerHost,proto3" json:"max_connections_per_host,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// CIDRs of either family, beyond the uplink, that hosts reach from their own address.
+	// An ingress rule whose sources lie inside them can open the network's addresses.
+	Exempt        []string `protobuf:"bytes,5,rep,name=exempt,proto3" json:"exempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NetworkNat) Reset() {
 	*x = NetworkNat{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -442,7 +604,7 @@ func (x *NetworkNat) String() string {
 func (*NetworkNat) ProtoMessage() {}
 
 func (x *NetworkNat) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[4]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -455,7 +617,7 @@ func (x *NetworkNat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkNat.ProtoReflect.Descriptor instead.
 func (*NetworkNat) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *NetworkNat) GetAddresses() []string {
@@ -484,6 +646,13 @@ func (x *NetworkNat) GetMaxConnectionsPerHost() uint32 {
 		return x.MaxConnectionsPerHost
 	}
 	return 0
+}
+
+func (x *NetworkNat) GetExempt() []string {
+	if x != nil {
+		return x.Exempt
+	}
+	return nil
 }
 
 // Dhcp is one network's DHCP service. A duration is written "90s", "15m",
@@ -523,14 +692,24 @@ type Dhcp struct {
 	Mtu uint32 `protobuf:"varint,14,opt,name=mtu,proto3" json:"mtu,omitempty"`
 	// The MACs that may ask for other hosts, or "none". Default: anyone may, but not
 	// for a host that has been heard directly.
-	Relays        []string `protobuf:"bytes,15,rep,name=relays,proto3" json:"relays,omitempty"`
+	Relays []string `protobuf:"bytes,15,rep,name=relays,proto3" json:"relays,omitempty"`
+	// The time servers that hosts get, of either family. Default: none.
+	NtpServers []string `protobuf:"bytes,16,rep,name=ntp_servers,json=ntpServers,proto3" json:"ntp_servers,omitempty"`
+	// Whether a reserved host is told its reservation's name.
+	PushHostname bool `protobuf:"varint,17,opt,name=push_hostname,json=pushHostname,proto3" json:"push_hostname,omitempty"`
+	// What hosts boot from the network. Default: nothing.
+	Boot *Boot `protobuf:"bytes,18,opt,name=boot,proto3" json:"boot,omitempty"`
+	// Further DHCPv4 options that hosts get.
+	Options []*DhcpOption `protobuf:"bytes,19,rep,name=options,proto3" json:"options,omitempty"`
+	// The MACs that get no answer.
+	Ignore        []string `protobuf:"bytes,20,rep,name=ignore,proto3" json:"ignore,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Dhcp) Reset() {
 	*x = Dhcp{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -542,7 +721,7 @@ func (x *Dhcp) String() string {
 func (*Dhcp) ProtoMessage() {}
 
 func (x *Dhcp) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[5]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -555,7 +734,7 @@ func (x *Dhcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dhcp.ProtoReflect.Descriptor instead.
 func (*Dhcp) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Dhcp) GetEnabled() bool {
@@ -663,6 +842,189 @@ func (x *Dhcp) GetRelays() []string {
 	return nil
 }
 
+func (x *Dhcp) GetNtpServers() []string {
+	if x != nil {
+		return x.NtpServers
+	}
+	return nil
+}
+
+func (x *Dhcp) GetPushHostname() bool {
+	if x != nil {
+		return x.PushHostname
+	}
+	return false
+}
+
+func (x *Dhcp) GetBoot() *Boot {
+	if x != nil {
+		return x.Boot
+	}
+	return nil
+}
+
+func (x *Dhcp) GetOptions() []*DhcpOption {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+func (x *Dhcp) GetIgnore() []string {
+	if x != nil {
+		return x.Ignore
+	}
+	return nil
+}
+
+// Boot says what a host loads when it boots from the network. The agent names
+// the file, and another program serves it.
+type Boot struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The TFTP server's IPv4 address. Default: the gateway.
+	Server string `protobuf:"bytes,1,opt,name=server,proto3" json:"server,omitempty"`
+	// The file for a BIOS, and for any client that has no other.
+	File string `protobuf:"bytes,2,opt,name=file,proto3" json:"file,omitempty"`
+	// The file for UEFI firmware.
+	UefiFile string `protobuf:"bytes,3,opt,name=uefi_file,json=uefiFile,proto3" json:"uefi_file,omitempty"`
+	// The file or URL for iPXE, which is usually a script.
+	IpxeFile      string `protobuf:"bytes,4,opt,name=ipxe_file,json=ipxeFile,proto3" json:"ipxe_file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Boot) Reset() {
+	*x = Boot{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Boot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Boot) ProtoMessage() {}
+
+func (x *Boot) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Boot.ProtoReflect.Descriptor instead.
+func (*Boot) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Boot) GetServer() string {
+	if x != nil {
+		return x.Server
+	}
+	return ""
+}
+
+func (x *Boot) GetFile() string {
+	if x != nil {
+		return x.File
+	}
+	return ""
+}
+
+func (x *Boot) GetUefiFile() string {
+	if x != nil {
+		return x.UefiFile
+	}
+	return ""
+}
+
+func (x *Boot) GetIpxeFile() string {
+	if x != nil {
+		return x.IpxeFile
+	}
+	return ""
+}
+
+// DhcpOption is a DHCPv4 option for which the spec has no field. Give one of
+// text, ips and hex.
+type DhcpOption struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The option's number, from 1 to 254. Required.
+	Code uint32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	// The value as text.
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The value as IPv4 addresses.
+	Ips []string `protobuf:"bytes,3,rep,name=ips,proto3" json:"ips,omitempty"`
+	// The value as bytes, such as "01:04:0a:4d:00:05".
+	Hex           string `protobuf:"bytes,4,opt,name=hex,proto3" json:"hex,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DhcpOption) Reset() {
+	*x = DhcpOption{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DhcpOption) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DhcpOption) ProtoMessage() {}
+
+func (x *DhcpOption) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DhcpOption.ProtoReflect.Descriptor instead.
+func (*DhcpOption) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DhcpOption) GetCode() uint32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *DhcpOption) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *DhcpOption) GetIps() []string {
+	if x != nil {
+		return x.Ips
+	}
+	return nil
+}
+
+func (x *DhcpOption) GetHex() string {
+	if x != nil {
+		return x.Hex
+	}
+	return ""
+}
+
 // Route is a route that hosts get through DHCP.
 type Route struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -676,7 +1038,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -688,7 +1050,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[6]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -701,7 +1063,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Route) GetDestination() string {
@@ -731,14 +1093,18 @@ type Reservation struct {
 	// holds, or picks one, and keeps it.
 	Ip string `protobuf:"bytes,4,opt,name=ip,proto3" json:"ip,omitempty"`
 	// The IPv6 address, in a network that has a prefix. If absent, it is pinned in the same way.
-	Ipv6          string `protobuf:"bytes,5,opt,name=ipv6,proto3" json:"ipv6,omitempty"`
+	Ipv6 string `protobuf:"bytes,5,opt,name=ipv6,proto3" json:"ipv6,omitempty"`
+	// What the host boots from the network. Each field defaults to the network's.
+	Boot *Boot `protobuf:"bytes,6,opt,name=boot,proto3" json:"boot,omitempty"`
+	// Further DHCPv4 options. Each replaces the network's of the same code.
+	Options       []*DhcpOption `protobuf:"bytes,7,rep,name=options,proto3" json:"options,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +1116,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[7]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +1129,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reservation) GetName() string {
@@ -801,6 +1167,20 @@ func (x *Reservation) GetIpv6() string {
 	return ""
 }
 
+func (x *Reservation) GetBoot() *Boot {
+	if x != nil {
+		return x.Boot
+	}
+	return nil
+}
+
+func (x *Reservation) GetOptions() []*DhcpOption {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
 // Forward sends a public port, or a range of them, to a private host. The host
 // sees the sender's real address.
 type Forward struct {
@@ -831,7 +1211,7 @@ type Forward struct {
 
 func (x *Forward) Reset() {
 	*x = Forward{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1223,7 @@ func (x *Forward) String() string {
 func (*Forward) ProtoMessage() {}
 
 func (x *Forward) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[8]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1236,7 @@ func (x *Forward) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Forward.ProtoReflect.Descriptor instead.
 func (*Forward) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{8}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Forward) GetName() string {
@@ -940,7 +1320,7 @@ type StaticNat struct {
 
 func (x *StaticNat) Reset() {
 	*x = StaticNat{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -952,7 +1332,7 @@ func (x *StaticNat) String() string {
 func (*StaticNat) ProtoMessage() {}
 
 func (x *StaticNat) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[9]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -965,7 +1345,7 @@ func (x *StaticNat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StaticNat.ProtoReflect.Descriptor instead.
 func (*StaticNat) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StaticNat) GetName() string {
@@ -1002,8 +1382,8 @@ type FirewallRule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The rule's name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// "ingress" (from the uplink, and hairpin), "egress" (to the uplink) or
-	// "internal" (between a network and any other link). Required.
+	// "ingress" (from the uplink, and hairpin), "egress" (to the uplink), "internal"
+	// (between a network and any other link) or "local" (to the gateway itself). Required.
 	Direction string `protobuf:"bytes,2,opt,name=direction,proto3" json:"direction,omitempty"`
 	// "allow", "drop" or "reject". Default: "allow".
 	Action string `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
@@ -1012,10 +1392,10 @@ type FirewallRule struct {
 	Priority *uint32 `protobuf:"varint,4,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
 	// "tcp", "udp", "both", "icmp" (of either family), "all" or a number. Default: "all".
 	Protocol string `protobuf:"bytes,5,opt,name=protocol,proto3" json:"protocol,omitempty"`
-	// CIDRs or addresses of either family. Default: any.
+	// CIDRs or addresses of either family, "reservation:NAME" or "network:NAME". Default: any.
 	Sources []string `protobuf:"bytes,6,rep,name=sources,proto3" json:"sources,omitempty"`
-	// CIDRs or addresses of either family. Default: any, except that an ingress
-	// allow without destinations opens forwards only.
+	// As sources. For ingress, a name stands for whatever leads to that host or
+	// network. Default: any, except that an ingress allow then opens forwards only.
 	Destinations []string `protobuf:"bytes,7,rep,name=destinations,proto3" json:"destinations,omitempty"`
 	// Destination ports and ranges. They need "tcp", "udp" or "both". Default: any.
 	Ports []string `protobuf:"bytes,8,rep,name=ports,proto3" json:"ports,omitempty"`
@@ -1029,7 +1409,7 @@ type FirewallRule struct {
 
 func (x *FirewallRule) Reset() {
 	*x = FirewallRule{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1041,7 +1421,7 @@ func (x *FirewallRule) String() string {
 func (*FirewallRule) ProtoMessage() {}
 
 func (x *FirewallRule) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[10]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1434,7 @@ func (x *FirewallRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirewallRule.ProtoReflect.Descriptor instead.
 func (*FirewallRule) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FirewallRule) GetName() string {
@@ -1134,13 +1514,15 @@ type Firewall struct {
 	DefaultIngress string `protobuf:"bytes,1,opt,name=default_ingress,json=defaultIngress,proto3" json:"default_ingress,omitempty"`
 	// For egress: "allow" or "drop". Default: "allow".
 	DefaultEgress string `protobuf:"bytes,2,opt,name=default_egress,json=defaultEgress,proto3" json:"default_egress,omitempty"`
+	// For a flow to the gateway itself: "allow" or "drop". Default: "allow".
+	DefaultLocal  string `protobuf:"bytes,3,opt,name=default_local,json=defaultLocal,proto3" json:"default_local,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Firewall) Reset() {
 	*x = Firewall{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1534,7 @@ func (x *Firewall) String() string {
 func (*Firewall) ProtoMessage() {}
 
 func (x *Firewall) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[11]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1547,7 @@ func (x *Firewall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Firewall.ProtoReflect.Descriptor instead.
 func (*Firewall) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{11}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Firewall) GetDefaultIngress() string {
@@ -1178,6 +1560,13 @@ func (x *Firewall) GetDefaultIngress() string {
 func (x *Firewall) GetDefaultEgress() string {
 	if x != nil {
 		return x.DefaultEgress
+	}
+	return ""
+}
+
+func (x *Firewall) GetDefaultLocal() string {
+	if x != nil {
+		return x.DefaultLocal
 	}
 	return ""
 }
@@ -1195,7 +1584,7 @@ type Nat struct {
 
 func (x *Nat) Reset() {
 	*x = Nat{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1207,7 +1596,7 @@ func (x *Nat) String() string {
 func (*Nat) ProtoMessage() {}
 
 func (x *Nat) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[12]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1220,7 +1609,7 @@ func (x *Nat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Nat.ProtoReflect.Descriptor instead.
 func (*Nat) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{12}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Nat) GetTimeouts() *NatTimeouts {
@@ -1256,7 +1645,7 @@ type NatTimeouts struct {
 
 func (x *NatTimeouts) Reset() {
 	*x = NatTimeouts{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1657,7 @@ func (x *NatTimeouts) String() string {
 func (*NatTimeouts) ProtoMessage() {}
 
 func (x *NatTimeouts) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[13]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1670,7 @@ func (x *NatTimeouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NatTimeouts.ProtoReflect.Descriptor instead.
 func (*NatTimeouts) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{13}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NatTimeouts) GetUdp() string {
@@ -1323,14 +1712,18 @@ func (x *NatTimeouts) GetTcpTimeWait() string {
 type Dns struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Resolvers as "ip" or "ip:port", tried in order. Default: the gateway's own.
-	Upstreams     []string `protobuf:"bytes,1,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	Upstreams []string `protobuf:"bytes,1,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	// Domains that have resolvers of their own: at most 1,024. The longest match wins.
+	Zones []*DnsZone `protobuf:"bytes,2,rep,name=zones,proto3" json:"zones,omitempty"`
+	// How many answers are kept, up to 1,000,000. 0 turns the cache off. Default: 10,000.
+	CacheSize     *uint32 `protobuf:"varint,3,opt,name=cache_size,json=cacheSize,proto3,oneof" json:"cache_size,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Dns) Reset() {
 	*x = Dns{}
-	mi := &file_gwagent_v1_spec_proto_msgTypes[14]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1342,7 +1735,7 @@ func (x *Dns) String() string {
 func (*Dns) ProtoMessage() {}
 
 func (x *Dns) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_spec_proto_msgTypes[14]
+	mi := &file_gwagent_v1_spec_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1355,7 +1748,7 @@ func (x *Dns) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dns.ProtoReflect.Descriptor instead.
 func (*Dns) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{14}
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Dns) GetUpstreams() []string {
@@ -1365,12 +1758,182 @@ func (x *Dns) GetUpstreams() []string {
 	return nil
 }
 
+func (x *Dns) GetZones() []*DnsZone {
+	if x != nil {
+		return x.Zones
+	}
+	return nil
+}
+
+func (x *Dns) GetCacheSize() uint32 {
+	if x != nil && x.CacheSize != nil {
+		return *x.CacheSize
+	}
+	return 0
+}
+
+// DnsZone sends the queries for a domain, and for all below it, to its own resolvers.
+type DnsZone struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The domain, such as "corp.example" or "10.in-addr.arpa". Required.
+	Domain string `protobuf:"bytes,1,opt,name=domain,proto3" json:"domain,omitempty"`
+	// Resolvers as "ip" or "ip:port", tried in order. Required.
+	Upstreams     []string `protobuf:"bytes,2,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DnsZone) Reset() {
+	*x = DnsZone{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DnsZone) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DnsZone) ProtoMessage() {}
+
+func (x *DnsZone) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DnsZone.ProtoReflect.Descriptor instead.
+func (*DnsZone) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DnsZone) GetDomain() string {
+	if x != nil {
+		return x.Domain
+	}
+	return ""
+}
+
+func (x *DnsZone) GetUpstreams() []string {
+	if x != nil {
+		return x.Upstreams
+	}
+	return nil
+}
+
+// DnsRecord is a name that the gateway's DNS server answers for.
+type DnsRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The record's name as a resource, which is not its name in DNS.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The full name in DNS, or "*." and one for all the names below it. Required.
+	Host string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// "A", "AAAA", "CNAME", "TXT", "SRV", "MX" or "PTR". Default: A and AAAA for
+	// addresses and for a reservation, and CNAME for one name.
+	Type string `protobuf:"bytes,3,opt,name=type,proto3" json:"type,omitempty"`
+	// The data as in a zone file, such as "10 mail.example.org": at most 64. Give this or reservation.
+	Values []string `protobuf:"bytes,4,rep,name=values,proto3" json:"values,omitempty"`
+	// The host whose addresses it has, followed as it moves. Give this or values.
+	Reservation string `protobuf:"bytes,5,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// How long it may be cached. Default: "5s".
+	Ttl string `protobuf:"bytes,6,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// The networks that resolve it. Default: all.
+	Networks      []string `protobuf:"bytes,7,rep,name=networks,proto3" json:"networks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DnsRecord) Reset() {
+	*x = DnsRecord{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DnsRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DnsRecord) ProtoMessage() {}
+
+func (x *DnsRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DnsRecord.ProtoReflect.Descriptor instead.
+func (*DnsRecord) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *DnsRecord) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DnsRecord) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *DnsRecord) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *DnsRecord) GetValues() []string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *DnsRecord) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
+}
+
+func (x *DnsRecord) GetTtl() string {
+	if x != nil {
+		return x.Ttl
+	}
+	return ""
+}
+
+func (x *DnsRecord) GetNetworks() []string {
+	if x != nil {
+		return x.Networks
+	}
+	return nil
+}
+
 var File_gwagent_v1_spec_proto protoreflect.FileDescriptor
 
 const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"\x15gwagent/v1/spec.proto\x12\n" +
-	"gwagent.v1\"\xc2\x03\n" +
+	"gwagent.v1\"\xfa\x03\n" +
 	"\x04Spec\x12*\n" +
 	"\x06uplink\x18\x01 \x01(\v2\x12.gwagent.v1.UplinkR\x06uplink\x12/\n" +
 	"\bnetworks\x18\x02 \x03(\v2\x13.gwagent.v1.NetworkR\bnetworks\x12;\n" +
@@ -1378,7 +1941,10 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\bforwards\x18\x04 \x03(\v2\x13.gwagent.v1.ForwardR\bforwards\x126\n" +
 	"\vstatic_nats\x18\x05 \x03(\v2\x15.gwagent.v1.StaticNatR\n" +
 	"staticNats\x12?\n" +
-	"\x0efirewall_rules\x18\x06 \x03(\v2\x18.gwagent.v1.FirewallRuleR\rfirewallRules\x120\n" +
+	"\x0efirewall_rules\x18\x06 \x03(\v2\x18.gwagent.v1.FirewallRuleR\rfirewallRules\x126\n" +
+	"\vdns_records\x18\n" +
+	" \x03(\v2\x15.gwagent.v1.DnsRecordR\n" +
+	"dnsRecords\x120\n" +
 	"\bfirewall\x18\a \x01(\v2\x14.gwagent.v1.FirewallR\bfirewall\x12!\n" +
 	"\x03dns\x18\b \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\x12!\n" +
 	"\x03nat\x18\t \x01(\v2\x0f.gwagent.v1.NatR\x03nat\"p\n" +
@@ -1386,7 +1952,7 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\tinterface\x18\x01 \x01(\tR\tinterface\x12\x10\n" +
 	"\x03mac\x18\x02 \x01(\tR\x03mac\x12\x1c\n" +
 	"\taddresses\x18\x03 \x03(\tR\taddresses\x12\x18\n" +
-	"\aprimary\x18\x04 \x01(\tR\aprimary\"\xc1\x02\n" +
+	"\aprimary\x18\x04 \x01(\tR\aprimary\"\xac\x03\n" +
 	"\aNetwork\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tinterface\x18\x02 \x01(\tR\tinterface\x12\x10\n" +
@@ -1400,19 +1966,33 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\x06domain\x18\b \x01(\tR\x06domain\x12$\n" +
 	"\x04dhcp\x18\t \x01(\v2\x10.gwagent.v1.DhcpR\x04dhcp\x12$\n" +
 	"\x04ipv6\x18\n" +
-	" \x01(\v2\x10.gwagent.v1.Ipv6R\x04ipv6B\r\n" +
-	"\v_masquerade\"`\n" +
+	" \x01(\v2\x10.gwagent.v1.Ipv6R\x04ipv6\x12?\n" +
+	"\x0erouted_subnets\x18\v \x03(\v2\x18.gwagent.v1.RoutedSubnetR\rroutedSubnets\x12(\n" +
+	"\x03dns\x18\f \x01(\v2\x16.gwagent.v1.NetworkDnsR\x03dnsB\r\n" +
+	"\v_masquerade\"Z\n" +
+	"\fRoutedSubnet\x12\x16\n" +
+	"\x06subnet\x18\x01 \x01(\tR\x06subnet\x12 \n" +
+	"\vreservation\x18\x02 \x01(\tR\vreservation\x12\x10\n" +
+	"\x03via\x18\x03 \x01(\tR\x03via\"e\n" +
+	"\n" +
+	"NetworkDns\x12\x1d\n" +
+	"\aenabled\x18\x01 \x01(\bH\x00R\aenabled\x88\x01\x01\x12\x12\n" +
+	"\x04sees\x18\x02 \x03(\tR\x04sees\x12\x18\n" +
+	"\aclients\x18\x03 \x03(\tR\aclientsB\n" +
+	"\n" +
+	"\b_enabled\"`\n" +
 	"\x04Ipv6\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\tR\x06prefix\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x1b\n" +
 	"\x06routed\x18\x03 \x01(\bH\x00R\x06routed\x88\x01\x01B\t\n" +
-	"\a_routed\"\x99\x01\n" +
+	"\a_routed\"\xb1\x01\n" +
 	"\n" +
 	"NetworkNat\x12\x1c\n" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\x12\x1a\n" +
 	"\bdraining\x18\x02 \x03(\tR\bdraining\x12\x18\n" +
 	"\asources\x18\x03 \x03(\tR\asources\x127\n" +
-	"\x18max_connections_per_host\x18\x04 \x01(\rR\x15maxConnectionsPerHost\"\xa1\x04\n" +
+	"\x18max_connections_per_host\x18\x04 \x01(\rR\x15maxConnectionsPerHost\x12\x16\n" +
+	"\x06exempt\x18\x05 \x03(\tR\x06exempt\"\xd7\x05\n" +
 	"\x04Dhcp\x12\x1d\n" +
 	"\aenabled\x18\x01 \x01(\bH\x00R\aenabled\x88\x01\x01\x12\x1d\n" +
 	"\adynamic\x18\x02 \x01(\bH\x01R\adynamic\x88\x01\x01\x12\x12\n" +
@@ -1435,23 +2015,42 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"dns_search\x18\f \x03(\tR\tdnsSearch\x12)\n" +
 	"\x06routes\x18\r \x03(\v2\x11.gwagent.v1.RouteR\x06routes\x12\x10\n" +
 	"\x03mtu\x18\x0e \x01(\rR\x03mtu\x12\x16\n" +
-	"\x06relays\x18\x0f \x03(\tR\x06relaysB\n" +
+	"\x06relays\x18\x0f \x03(\tR\x06relays\x12\x1f\n" +
+	"\vntp_servers\x18\x10 \x03(\tR\n" +
+	"ntpServers\x12#\n" +
+	"\rpush_hostname\x18\x11 \x01(\bR\fpushHostname\x12$\n" +
+	"\x04boot\x18\x12 \x01(\v2\x10.gwagent.v1.BootR\x04boot\x120\n" +
+	"\aoptions\x18\x13 \x03(\v2\x16.gwagent.v1.DhcpOptionR\aoptions\x12\x16\n" +
+	"\x06ignore\x18\x14 \x03(\tR\x06ignoreB\n" +
 	"\n" +
 	"\b_enabledB\n" +
 	"\n" +
 	"\b_dynamicB\b\n" +
 	"\x06_probeB\x15\n" +
 	"\x13_push_default_routeB\v\n" +
-	"\t_push_dns\";\n" +
+	"\t_push_dns\"l\n" +
+	"\x04Boot\x12\x16\n" +
+	"\x06server\x18\x01 \x01(\tR\x06server\x12\x12\n" +
+	"\x04file\x18\x02 \x01(\tR\x04file\x12\x1b\n" +
+	"\tuefi_file\x18\x03 \x01(\tR\buefiFile\x12\x1b\n" +
+	"\tipxe_file\x18\x04 \x01(\tR\bipxeFile\"X\n" +
+	"\n" +
+	"DhcpOption\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\rR\x04code\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x10\n" +
+	"\x03ips\x18\x03 \x03(\tR\x03ips\x12\x10\n" +
+	"\x03hex\x18\x04 \x01(\tR\x03hex\";\n" +
 	"\x05Route\x12 \n" +
 	"\vdestination\x18\x01 \x01(\tR\vdestination\x12\x10\n" +
-	"\x03via\x18\x02 \x01(\tR\x03via\"q\n" +
+	"\x03via\x18\x02 \x01(\tR\x03via\"\xc9\x01\n" +
 	"\vReservation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x10\n" +
 	"\x03mac\x18\x03 \x01(\tR\x03mac\x12\x0e\n" +
 	"\x02ip\x18\x04 \x01(\tR\x02ip\x12\x12\n" +
-	"\x04ipv6\x18\x05 \x01(\tR\x04ipv6\"\x98\x02\n" +
+	"\x04ipv6\x18\x05 \x01(\tR\x04ipv6\x12$\n" +
+	"\x04boot\x18\x06 \x01(\v2\x10.gwagent.v1.BootR\x04boot\x120\n" +
+	"\aoptions\x18\a \x03(\v2\x16.gwagent.v1.DhcpOptionR\aoptions\"\x98\x02\n" +
 	"\aForward\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bprotocol\x18\x02 \x01(\tR\bprotocol\x12\x1b\n" +
@@ -1486,10 +2085,11 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"_icmp_typeB\f\n" +
 	"\n" +
-	"_icmp_code\"Z\n" +
+	"_icmp_code\"\x7f\n" +
 	"\bFirewall\x12'\n" +
 	"\x0fdefault_ingress\x18\x01 \x01(\tR\x0edefaultIngress\x12%\n" +
-	"\x0edefault_egress\x18\x02 \x01(\tR\rdefaultEgress\"W\n" +
+	"\x0edefault_egress\x18\x02 \x01(\tR\rdefaultEgress\x12#\n" +
+	"\rdefault_local\x18\x03 \x01(\tR\fdefaultLocal\"W\n" +
 	"\x03Nat\x123\n" +
 	"\btimeouts\x18\x01 \x01(\v2\x17.gwagent.v1.NatTimeoutsR\btimeouts\x12\x1b\n" +
 	"\tmax_flows\x18\x02 \x01(\rR\bmaxFlows\"\xa7\x01\n" +
@@ -1498,9 +2098,24 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\x04icmp\x18\x02 \x01(\tR\x04icmp\x12'\n" +
 	"\x0ftcp_established\x18\x03 \x01(\tR\x0etcpEstablished\x12%\n" +
 	"\x0etcp_transitory\x18\x04 \x01(\tR\rtcpTransitory\x12\"\n" +
-	"\rtcp_time_wait\x18\x05 \x01(\tR\vtcpTimeWait\"#\n" +
+	"\rtcp_time_wait\x18\x05 \x01(\tR\vtcpTimeWait\"\x81\x01\n" +
 	"\x03Dns\x12\x1c\n" +
-	"\tupstreams\x18\x01 \x03(\tR\tupstreamsB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
+	"\tupstreams\x18\x01 \x03(\tR\tupstreams\x12)\n" +
+	"\x05zones\x18\x02 \x03(\v2\x13.gwagent.v1.DnsZoneR\x05zones\x12\"\n" +
+	"\n" +
+	"cache_size\x18\x03 \x01(\rH\x00R\tcacheSize\x88\x01\x01B\r\n" +
+	"\v_cache_size\"?\n" +
+	"\aDnsZone\x12\x16\n" +
+	"\x06domain\x18\x01 \x01(\tR\x06domain\x12\x1c\n" +
+	"\tupstreams\x18\x02 \x03(\tR\tupstreams\"\xaf\x01\n" +
+	"\tDnsRecord\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\tR\x04type\x12\x16\n" +
+	"\x06values\x18\x04 \x03(\tR\x06values\x12 \n" +
+	"\vreservation\x18\x05 \x01(\tR\vreservation\x12\x10\n" +
+	"\x03ttl\x18\x06 \x01(\tR\x03ttl\x12\x1a\n" +
+	"\bnetworks\x18\a \x03(\tR\bnetworksB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
 
 var (
 	file_gwagent_v1_spec_proto_rawDescOnce sync.Once
@@ -1514,44 +2129,58 @@ func file_gwagent_v1_spec_proto_rawDescGZIP() []byte {
 	return file_gwagent_v1_spec_proto_rawDescData
 }
 
-var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_gwagent_v1_spec_proto_goTypes = []any{
 	(*Spec)(nil),         // 0: gwagent.v1.Spec
 	(*Uplink)(nil),       // 1: gwagent.v1.Uplink
 	(*Network)(nil),      // 2: gwagent.v1.Network
-	(*Ipv6)(nil),         // 3: gwagent.v1.Ipv6
-	(*NetworkNat)(nil),   // 4: gwagent.v1.NetworkNat
-	(*Dhcp)(nil),         // 5: gwagent.v1.Dhcp
-	(*Route)(nil),        // 6: gwagent.v1.Route
-	(*Reservation)(nil),  // 7: gwagent.v1.Reservation
-	(*Forward)(nil),      // 8: gwagent.v1.Forward
-	(*StaticNat)(nil),    // 9: gwagent.v1.StaticNat
-	(*FirewallRule)(nil), // 10: gwagent.v1.FirewallRule
-	(*Firewall)(nil),     // 11: gwagent.v1.Firewall
-	(*Nat)(nil),          // 12: gwagent.v1.Nat
-	(*NatTimeouts)(nil),  // 13: gwagent.v1.NatTimeouts
-	(*Dns)(nil),          // 14: gwagent.v1.Dns
+	(*RoutedSubnet)(nil), // 3: gwagent.v1.RoutedSubnet
+	(*NetworkDns)(nil),   // 4: gwagent.v1.NetworkDns
+	(*Ipv6)(nil),         // 5: gwagent.v1.Ipv6
+	(*NetworkNat)(nil),   // 6: gwagent.v1.NetworkNat
+	(*Dhcp)(nil),         // 7: gwagent.v1.Dhcp
+	(*Boot)(nil),         // 8: gwagent.v1.Boot
+	(*DhcpOption)(nil),   // 9: gwagent.v1.DhcpOption
+	(*Route)(nil),        // 10: gwagent.v1.Route
+	(*Reservation)(nil),  // 11: gwagent.v1.Reservation
+	(*Forward)(nil),      // 12: gwagent.v1.Forward
+	(*StaticNat)(nil),    // 13: gwagent.v1.StaticNat
+	(*FirewallRule)(nil), // 14: gwagent.v1.FirewallRule
+	(*Firewall)(nil),     // 15: gwagent.v1.Firewall
+	(*Nat)(nil),          // 16: gwagent.v1.Nat
+	(*NatTimeouts)(nil),  // 17: gwagent.v1.NatTimeouts
+	(*Dns)(nil),          // 18: gwagent.v1.Dns
+	(*DnsZone)(nil),      // 19: gwagent.v1.DnsZone
+	(*DnsRecord)(nil),    // 20: gwagent.v1.DnsRecord
 }
 var file_gwagent_v1_spec_proto_depIdxs = []int32{
 	1,  // 0: gwagent.v1.Spec.uplink:type_name -> gwagent.v1.Uplink
 	2,  // 1: gwagent.v1.Spec.networks:type_name -> gwagent.v1.Network
-	7,  // 2: gwagent.v1.Spec.reservations:type_name -> gwagent.v1.Reservation
-	8,  // 3: gwagent.v1.Spec.forwards:type_name -> gwagent.v1.Forward
-	9,  // 4: gwagent.v1.Spec.static_nats:type_name -> gwagent.v1.StaticNat
-	10, // 5: gwagent.v1.Spec.firewall_rules:type_name -> gwagent.v1.FirewallRule
-	11, // 6: gwagent.v1.Spec.firewall:type_name -> gwagent.v1.Firewall
-	14, // 7: gwagent.v1.Spec.dns:type_name -> gwagent.v1.Dns
-	12, // 8: gwagent.v1.Spec.nat:type_name -> gwagent.v1.Nat
-	4,  // 9: gwagent.v1.Network.nat:type_name -> gwagent.v1.NetworkNat
-	5,  // 10: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
-	3,  // 11: gwagent.v1.Network.ipv6:type_name -> gwagent.v1.Ipv6
-	6,  // 12: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
-	13, // 13: gwagent.v1.Nat.timeouts:type_name -> gwagent.v1.NatTimeouts
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	11, // 2: gwagent.v1.Spec.reservations:type_name -> gwagent.v1.Reservation
+	12, // 3: gwagent.v1.Spec.forwards:type_name -> gwagent.v1.Forward
+	13, // 4: gwagent.v1.Spec.static_nats:type_name -> gwagent.v1.StaticNat
+	14, // 5: gwagent.v1.Spec.firewall_rules:type_name -> gwagent.v1.FirewallRule
+	20, // 6: gwagent.v1.Spec.dns_records:type_name -> gwagent.v1.DnsRecord
+	15, // 7: gwagent.v1.Spec.firewall:type_name -> gwagent.v1.Firewall
+	18, // 8: gwagent.v1.Spec.dns:type_name -> gwagent.v1.Dns
+	16, // 9: gwagent.v1.Spec.nat:type_name -> gwagent.v1.Nat
+	6,  // 10: gwagent.v1.Network.nat:type_name -> gwagent.v1.NetworkNat
+	7,  // 11: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
+	5,  // 12: gwagent.v1.Network.ipv6:type_name -> gwagent.v1.Ipv6
+	3,  // 13: gwagent.v1.Network.routed_subnets:type_name -> gwagent.v1.RoutedSubnet
+	4,  // 14: gwagent.v1.Network.dns:type_name -> gwagent.v1.NetworkDns
+	10, // 15: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
+	8,  // 16: gwagent.v1.Dhcp.boot:type_name -> gwagent.v1.Boot
+	9,  // 17: gwagent.v1.Dhcp.options:type_name -> gwagent.v1.DhcpOption
+	8,  // 18: gwagent.v1.Reservation.boot:type_name -> gwagent.v1.Boot
+	9,  // 19: gwagent.v1.Reservation.options:type_name -> gwagent.v1.DhcpOption
+	17, // 20: gwagent.v1.Nat.timeouts:type_name -> gwagent.v1.NatTimeouts
+	19, // 21: gwagent.v1.Dns.zones:type_name -> gwagent.v1.DnsZone
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_spec_proto_init() }
@@ -1560,16 +2189,18 @@ func file_gwagent_v1_spec_proto_init() {
 		return
 	}
 	file_gwagent_v1_spec_proto_msgTypes[2].OneofWrappers = []any{}
-	file_gwagent_v1_spec_proto_msgTypes[3].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[4].OneofWrappers = []any{}
 	file_gwagent_v1_spec_proto_msgTypes[5].OneofWrappers = []any{}
-	file_gwagent_v1_spec_proto_msgTypes[10].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[7].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[14].OneofWrappers = []any{}
+	file_gwagent_v1_spec_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_spec_proto_rawDesc), len(file_gwagent_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

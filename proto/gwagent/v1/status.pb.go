@@ -116,7 +116,13 @@ type Status struct {
 	// Packets dropped, by cause, since the table was installed.
 	Drops []*DropCount `protobuf:"bytes,15,rep,name=drops,proto3" json:"drops,omitempty"`
 	// How full the connection tracking table is.
-	Conntrack     *ConntrackStatus `protobuf:"bytes,16,opt,name=conntrack,proto3" json:"conntrack,omitempty"`
+	Conntrack *ConntrackStatus `protobuf:"bytes,16,opt,name=conntrack,proto3" json:"conntrack,omitempty"`
+	// The DNS records, in the spec's order.
+	DnsRecords []*DnsRecordStatus `protobuf:"bytes,17,rep,name=dns_records,json=dnsRecords,proto3" json:"dns_records,omitempty"`
+	// The firewall's defaults, filled in. Absent in the reply to a write.
+	Firewall *Firewall `protobuf:"bytes,18,opt,name=firewall,proto3" json:"firewall,omitempty"`
+	// The DNS settings, with every default filled in. Absent in the reply to a write.
+	Dns           *Dns `protobuf:"bytes,19,opt,name=dns,proto3" json:"dns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +269,27 @@ func (x *Status) GetConntrack() *ConntrackStatus {
 	return nil
 }
 
+func (x *Status) GetDnsRecords() []*DnsRecordStatus {
+	if x != nil {
+		return x.DnsRecords
+	}
+	return nil
+}
+
+func (x *Status) GetFirewall() *Firewall {
+	if x != nil {
+		return x.Firewall
+	}
+	return nil
+}
+
+func (x *Status) GetDns() *Dns {
+	if x != nil {
+		return x.Dns
+	}
+	return nil
+}
+
 // UplinkStatus is the state of the public link.
 type UplinkStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -387,7 +414,9 @@ type NetworkStatus struct {
 	// The hosts that went over max_connections_per_host within the last hour.
 	OverLimit []*HostOverLimit `protobuf:"bytes,10,rep,name=over_limit,json=overLimit,proto3" json:"over_limit,omitempty"`
 	// The use of the IPv6 pool. Absent while DHCP is off, and without a prefix.
-	Ipv6Pool      *PoolStatus `protobuf:"bytes,11,opt,name=ipv6_pool,json=ipv6Pool,proto3" json:"ipv6_pool,omitempty"`
+	Ipv6Pool *PoolStatus `protobuf:"bytes,11,opt,name=ipv6_pool,json=ipv6Pool,proto3" json:"ipv6_pool,omitempty"`
+	// The routed subnets, in address order.
+	RoutedSubnets []*RoutedSubnetStatus `protobuf:"bytes,12,rep,name=routed_subnets,json=routedSubnets,proto3" json:"routed_subnets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -499,6 +528,69 @@ func (x *NetworkStatus) GetIpv6Pool() *PoolStatus {
 	return nil
 }
 
+func (x *NetworkStatus) GetRoutedSubnets() []*RoutedSubnetStatus {
+	if x != nil {
+		return x.RoutedSubnets
+	}
+	return nil
+}
+
+// RoutedSubnetStatus is where a routed subnet leads now.
+type RoutedSubnetStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The subnet.
+	Subnet string `protobuf:"bytes,1,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	// The router in the agent's route. Empty if the operating system routes the
+	// subnet, and while it is unreachable.
+	Via           string `protobuf:"bytes,2,opt,name=via,proto3" json:"via,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RoutedSubnetStatus) Reset() {
+	*x = RoutedSubnetStatus{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RoutedSubnetStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RoutedSubnetStatus) ProtoMessage() {}
+
+func (x *RoutedSubnetStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RoutedSubnetStatus.ProtoReflect.Descriptor instead.
+func (*RoutedSubnetStatus) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RoutedSubnetStatus) GetSubnet() string {
+	if x != nil {
+		return x.Subnet
+	}
+	return ""
+}
+
+func (x *RoutedSubnetStatus) GetVia() string {
+	if x != nil {
+		return x.Via
+	}
+	return ""
+}
+
 // DrainingAddress is a public address that gets no new flows.
 type DrainingAddress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -512,7 +604,7 @@ type DrainingAddress struct {
 
 func (x *DrainingAddress) Reset() {
 	*x = DrainingAddress{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +616,7 @@ func (x *DrainingAddress) String() string {
 func (*DrainingAddress) ProtoMessage() {}
 
 func (x *DrainingAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +629,7 @@ func (x *DrainingAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainingAddress.ProtoReflect.Descriptor instead.
 func (*DrainingAddress) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DrainingAddress) GetIp() string {
@@ -569,7 +661,7 @@ type HostOverLimit struct {
 
 func (x *HostOverLimit) Reset() {
 	*x = HostOverLimit{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +673,7 @@ func (x *HostOverLimit) String() string {
 func (*HostOverLimit) ProtoMessage() {}
 
 func (x *HostOverLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +686,7 @@ func (x *HostOverLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostOverLimit.ProtoReflect.Descriptor instead.
 func (*HostOverLimit) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HostOverLimit) GetIp() string {
@@ -633,7 +725,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +737,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +750,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PoolStatus) GetSize() uint32 {
@@ -699,7 +791,7 @@ type AddressConflict struct {
 
 func (x *AddressConflict) Reset() {
 	*x = AddressConflict{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +803,7 @@ func (x *AddressConflict) String() string {
 func (*AddressConflict) ProtoMessage() {}
 
 func (x *AddressConflict) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +816,7 @@ func (x *AddressConflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressConflict.ProtoReflect.Descriptor instead.
 func (*AddressConflict) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AddressConflict) GetIp() string {
@@ -780,14 +872,18 @@ type ReservationStatus struct {
 	// The reserved IPv6 address: declared or pinned. Empty if the network has no prefix.
 	EffectiveIpv6 string `protobuf:"bytes,10,opt,name=effective_ipv6,json=effectiveIpv6,proto3" json:"effective_ipv6,omitempty"`
 	// The IPv6 address that the host holds. Empty if it has no lease.
-	CurrentIpv6   string `protobuf:"bytes,11,opt,name=current_ipv6,json=currentIpv6,proto3" json:"current_ipv6,omitempty"`
+	CurrentIpv6 string `protobuf:"bytes,11,opt,name=current_ipv6,json=currentIpv6,proto3" json:"current_ipv6,omitempty"`
+	// Those of the boot settings that the reservation has of its own.
+	Boot *Boot `protobuf:"bytes,12,opt,name=boot,proto3" json:"boot,omitempty"`
+	// The further options that the reservation has of its own.
+	Options       []*DhcpOption `protobuf:"bytes,13,rep,name=options,proto3" json:"options,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReservationStatus) Reset() {
 	*x = ReservationStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +895,7 @@ func (x *ReservationStatus) String() string {
 func (*ReservationStatus) ProtoMessage() {}
 
 func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +908,7 @@ func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
 func (*ReservationStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReservationStatus) GetName() string {
@@ -892,6 +988,20 @@ func (x *ReservationStatus) GetCurrentIpv6() string {
 	return ""
 }
 
+func (x *ReservationStatus) GetBoot() *Boot {
+	if x != nil {
+		return x.Boot
+	}
+	return nil
+}
+
+func (x *ReservationStatus) GetOptions() []*DhcpOption {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
 // ForwardStatus is the state of one forward.
 type ForwardStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -915,7 +1025,7 @@ type ForwardStatus struct {
 
 func (x *ForwardStatus) Reset() {
 	*x = ForwardStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1037,7 @@ func (x *ForwardStatus) String() string {
 func (*ForwardStatus) ProtoMessage() {}
 
 func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1050,7 @@ func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardStatus.ProtoReflect.Descriptor instead.
 func (*ForwardStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ForwardStatus) GetName() string {
@@ -1013,7 +1123,7 @@ type StaticNatStatus struct {
 
 func (x *StaticNatStatus) Reset() {
 	*x = StaticNatStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1135,7 @@ func (x *StaticNatStatus) String() string {
 func (*StaticNatStatus) ProtoMessage() {}
 
 func (x *StaticNatStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1148,7 @@ func (x *StaticNatStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StaticNatStatus.ProtoReflect.Descriptor instead.
 func (*StaticNatStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StaticNatStatus) GetName() string {
@@ -1095,14 +1205,16 @@ type FirewallRuleStatus struct {
 	// Explains the reason.
 	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
 	// How often it has decided: once for an allowed flow, and for each attempt of a denied one.
-	Hits          uint64 `protobuf:"varint,5,opt,name=hits,proto3" json:"hits,omitempty"`
+	Hits uint64 `protobuf:"varint,5,opt,name=hits,proto3" json:"hits,omitempty"`
+	// The reservations that it names.
+	Hosts         []*NamedHost `protobuf:"bytes,6,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FirewallRuleStatus) Reset() {
 	*x = FirewallRuleStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1226,7 @@ func (x *FirewallRuleStatus) String() string {
 func (*FirewallRuleStatus) ProtoMessage() {}
 
 func (x *FirewallRuleStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1239,7 @@ func (x *FirewallRuleStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirewallRuleStatus.ProtoReflect.Descriptor instead.
 func (*FirewallRuleStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FirewallRuleStatus) GetName() string {
@@ -1165,6 +1277,159 @@ func (x *FirewallRuleStatus) GetHits() uint64 {
 	return 0
 }
 
+func (x *FirewallRuleStatus) GetHosts() []*NamedHost {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+// NamedHost is a reservation that a rule names.
+type NamedHost struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reservation's name.
+	Reservation string `protobuf:"bytes,1,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// The addresses that it stands for now.
+	Ips           []string `protobuf:"bytes,2,rep,name=ips,proto3" json:"ips,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NamedHost) Reset() {
+	*x = NamedHost{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamedHost) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamedHost) ProtoMessage() {}
+
+func (x *NamedHost) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamedHost.ProtoReflect.Descriptor instead.
+func (*NamedHost) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *NamedHost) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
+}
+
+func (x *NamedHost) GetIps() []string {
+	if x != nil {
+		return x.Ips
+	}
+	return nil
+}
+
+// DnsRecordStatus is the state of one DNS record.
+type DnsRecordStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The record's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The state.
+	State State `protobuf:"varint,2,opt,name=state,proto3,enum=gwagent.v1.State" json:"state,omitempty"`
+	// Why it is not applied.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Explains the reason.
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// Its name in DNS.
+	Host string `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
+	// What it resolves to now, each as a type and its data: "A 10.77.0.20".
+	Answers       []string `protobuf:"bytes,6,rep,name=answers,proto3" json:"answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DnsRecordStatus) Reset() {
+	*x = DnsRecordStatus{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DnsRecordStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DnsRecordStatus) ProtoMessage() {}
+
+func (x *DnsRecordStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DnsRecordStatus.ProtoReflect.Descriptor instead.
+func (*DnsRecordStatus) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DnsRecordStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DnsRecordStatus) GetState() State {
+	if x != nil {
+		return x.State
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *DnsRecordStatus) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *DnsRecordStatus) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *DnsRecordStatus) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *DnsRecordStatus) GetAnswers() []string {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
 // DropCount counts the packets dropped for one cause.
 type DropCount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1178,7 +1443,7 @@ type DropCount struct {
 
 func (x *DropCount) Reset() {
 	*x = DropCount{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1455,7 @@ func (x *DropCount) String() string {
 func (*DropCount) ProtoMessage() {}
 
 func (x *DropCount) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1468,7 @@ func (x *DropCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCount.ProtoReflect.Descriptor instead.
 func (*DropCount) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DropCount) GetCause() string {
@@ -1233,7 +1498,7 @@ type ConntrackStatus struct {
 
 func (x *ConntrackStatus) Reset() {
 	*x = ConntrackStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1510,7 @@ func (x *ConntrackStatus) String() string {
 func (*ConntrackStatus) ProtoMessage() {}
 
 func (x *ConntrackStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1523,7 @@ func (x *ConntrackStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConntrackStatus.ProtoReflect.Descriptor instead.
 func (*ConntrackStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ConntrackStatus) GetFlows() uint64 {
@@ -1288,7 +1553,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1565,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1578,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{13}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Warning) GetReason() string {
@@ -1351,7 +1616,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[14]
+	mi := &file_gwagent_v1_status_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1628,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[14]
+	mi := &file_gwagent_v1_status_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1641,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{14}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Activity) GetPasses() uint64 {
@@ -1448,7 +1713,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	mi := &file_gwagent_v1_status_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1725,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	mi := &file_gwagent_v1_status_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1738,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{15}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Lease) GetNetwork() string {
@@ -1556,7 +1821,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[16]
+	mi := &file_gwagent_v1_status_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1833,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[16]
+	mi := &file_gwagent_v1_status_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1846,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{16}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Move) GetTo() string {
@@ -1617,7 +1882,7 @@ var File_gwagent_v1_status_proto protoreflect.FileDescriptor
 const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17gwagent/v1/status.proto\x12\n" +
-	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xeb\x05\n" +
+	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xfe\x06\n" +
 	"\x06Status\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1638,7 +1903,11 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\bwarnings\x18\r \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\x120\n" +
 	"\bactivity\x18\x0e \x01(\v2\x14.gwagent.v1.ActivityR\bactivity\x12+\n" +
 	"\x05drops\x18\x0f \x03(\v2\x15.gwagent.v1.DropCountR\x05drops\x129\n" +
-	"\tconntrack\x18\x10 \x01(\v2\x1b.gwagent.v1.ConntrackStatusR\tconntrack\"\xe2\x01\n" +
+	"\tconntrack\x18\x10 \x01(\v2\x1b.gwagent.v1.ConntrackStatusR\tconntrack\x12<\n" +
+	"\vdns_records\x18\x11 \x03(\v2\x1b.gwagent.v1.DnsRecordStatusR\n" +
+	"dnsRecords\x120\n" +
+	"\bfirewall\x18\x12 \x01(\v2\x14.gwagent.v1.FirewallR\bfirewall\x12!\n" +
+	"\x03dns\x18\x13 \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\"\xe2\x01\n" +
 	"\fUplinkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1646,7 +1915,7 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1c\n" +
 	"\tinterface\x18\x05 \x01(\tR\tinterface\x12'\n" +
 	"\x0fprimary_address\x18\x06 \x01(\tR\x0eprimaryAddress\x12\x1c\n" +
-	"\taddresses\x18\a \x03(\tR\taddresses\"\xc8\x03\n" +
+	"\taddresses\x18\a \x03(\tR\taddresses\"\x8f\x04\n" +
 	"\rNetworkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1660,7 +1929,11 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"over_limit\x18\n" +
 	" \x03(\v2\x19.gwagent.v1.HostOverLimitR\toverLimit\x123\n" +
-	"\tipv6_pool\x18\v \x01(\v2\x16.gwagent.v1.PoolStatusR\bipv6Pool\"7\n" +
+	"\tipv6_pool\x18\v \x01(\v2\x16.gwagent.v1.PoolStatusR\bipv6Pool\x12E\n" +
+	"\x0erouted_subnets\x18\f \x03(\v2\x1e.gwagent.v1.RoutedSubnetStatusR\rroutedSubnets\">\n" +
+	"\x12RoutedSubnetStatus\x12\x16\n" +
+	"\x06subnet\x18\x01 \x01(\tR\x06subnet\x12\x10\n" +
+	"\x03via\x18\x02 \x01(\tR\x03via\"7\n" +
 	"\x0fDrainingAddress\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x14\n" +
 	"\x05flows\x18\x02 \x01(\x04R\x05flows\"G\n" +
@@ -1677,7 +1950,7 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x10\n" +
 	"\x03mac\x18\x03 \x01(\tR\x03mac\x120\n" +
-	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\x88\x03\n" +
+	"\x05until\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\xe0\x03\n" +
 	"\x11ReservationStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1692,7 +1965,9 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"blocked_by\x18\t \x01(\tR\tblockedBy\x12%\n" +
 	"\x0eeffective_ipv6\x18\n" +
 	" \x01(\tR\reffectiveIpv6\x12!\n" +
-	"\fcurrent_ipv6\x18\v \x01(\tR\vcurrentIpv6\"\xda\x01\n" +
+	"\fcurrent_ipv6\x18\v \x01(\tR\vcurrentIpv6\x12$\n" +
+	"\x04boot\x18\f \x01(\v2\x10.gwagent.v1.BootR\x04boot\x120\n" +
+	"\aoptions\x18\r \x03(\v2\x16.gwagent.v1.DhcpOptionR\aoptions\"\xda\x01\n" +
 	"\rForwardStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1707,13 +1982,24 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1b\n" +
 	"\tpublic_ip\x18\x05 \x01(\tR\bpublicIp\x12\x1b\n" +
-	"\ttarget_ip\x18\x06 \x01(\tR\btargetIp\"\x97\x01\n" +
+	"\ttarget_ip\x18\x06 \x01(\tR\btargetIp\"\xc4\x01\n" +
 	"\x12FirewallRuleStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x12\n" +
-	"\x04hits\x18\x05 \x01(\x04R\x04hits\";\n" +
+	"\x04hits\x18\x05 \x01(\x04R\x04hits\x12+\n" +
+	"\x05hosts\x18\x06 \x03(\v2\x15.gwagent.v1.NamedHostR\x05hosts\"?\n" +
+	"\tNamedHost\x12 \n" +
+	"\vreservation\x18\x01 \x01(\tR\vreservation\x12\x10\n" +
+	"\x03ips\x18\x02 \x03(\tR\x03ips\"\xae\x01\n" +
+	"\x0fDnsRecordStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12\x12\n" +
+	"\x04host\x18\x05 \x01(\tR\x04host\x12\x18\n" +
+	"\aanswers\x18\x06 \x03(\tR\aanswers\";\n" +
 	"\tDropCount\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x18\n" +
 	"\apackets\x18\x02 \x01(\x04R\apackets\"D\n" +
@@ -1769,65 +2055,80 @@ func file_gwagent_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_gwagent_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_gwagent_v1_status_proto_goTypes = []any{
 	(State)(0),                    // 0: gwagent.v1.State
 	(*Status)(nil),                // 1: gwagent.v1.Status
 	(*UplinkStatus)(nil),          // 2: gwagent.v1.UplinkStatus
 	(*NetworkStatus)(nil),         // 3: gwagent.v1.NetworkStatus
-	(*DrainingAddress)(nil),       // 4: gwagent.v1.DrainingAddress
-	(*HostOverLimit)(nil),         // 5: gwagent.v1.HostOverLimit
-	(*PoolStatus)(nil),            // 6: gwagent.v1.PoolStatus
-	(*AddressConflict)(nil),       // 7: gwagent.v1.AddressConflict
-	(*ReservationStatus)(nil),     // 8: gwagent.v1.ReservationStatus
-	(*ForwardStatus)(nil),         // 9: gwagent.v1.ForwardStatus
-	(*StaticNatStatus)(nil),       // 10: gwagent.v1.StaticNatStatus
-	(*FirewallRuleStatus)(nil),    // 11: gwagent.v1.FirewallRuleStatus
-	(*DropCount)(nil),             // 12: gwagent.v1.DropCount
-	(*ConntrackStatus)(nil),       // 13: gwagent.v1.ConntrackStatus
-	(*Warning)(nil),               // 14: gwagent.v1.Warning
-	(*Activity)(nil),              // 15: gwagent.v1.Activity
-	(*Lease)(nil),                 // 16: gwagent.v1.Lease
-	(*Move)(nil),                  // 17: gwagent.v1.Move
-	(*Network)(nil),               // 18: gwagent.v1.Network
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*RoutedSubnetStatus)(nil),    // 4: gwagent.v1.RoutedSubnetStatus
+	(*DrainingAddress)(nil),       // 5: gwagent.v1.DrainingAddress
+	(*HostOverLimit)(nil),         // 6: gwagent.v1.HostOverLimit
+	(*PoolStatus)(nil),            // 7: gwagent.v1.PoolStatus
+	(*AddressConflict)(nil),       // 8: gwagent.v1.AddressConflict
+	(*ReservationStatus)(nil),     // 9: gwagent.v1.ReservationStatus
+	(*ForwardStatus)(nil),         // 10: gwagent.v1.ForwardStatus
+	(*StaticNatStatus)(nil),       // 11: gwagent.v1.StaticNatStatus
+	(*FirewallRuleStatus)(nil),    // 12: gwagent.v1.FirewallRuleStatus
+	(*NamedHost)(nil),             // 13: gwagent.v1.NamedHost
+	(*DnsRecordStatus)(nil),       // 14: gwagent.v1.DnsRecordStatus
+	(*DropCount)(nil),             // 15: gwagent.v1.DropCount
+	(*ConntrackStatus)(nil),       // 16: gwagent.v1.ConntrackStatus
+	(*Warning)(nil),               // 17: gwagent.v1.Warning
+	(*Activity)(nil),              // 18: gwagent.v1.Activity
+	(*Lease)(nil),                 // 19: gwagent.v1.Lease
+	(*Move)(nil),                  // 20: gwagent.v1.Move
+	(*Firewall)(nil),              // 21: gwagent.v1.Firewall
+	(*Dns)(nil),                   // 22: gwagent.v1.Dns
+	(*Network)(nil),               // 23: gwagent.v1.Network
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*Boot)(nil),                  // 25: gwagent.v1.Boot
+	(*DhcpOption)(nil),            // 26: gwagent.v1.DhcpOption
 }
 var file_gwagent_v1_status_proto_depIdxs = []int32{
 	2,  // 0: gwagent.v1.Status.uplink:type_name -> gwagent.v1.UplinkStatus
 	3,  // 1: gwagent.v1.Status.networks:type_name -> gwagent.v1.NetworkStatus
-	8,  // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
-	9,  // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
-	10, // 4: gwagent.v1.Status.static_nats:type_name -> gwagent.v1.StaticNatStatus
-	11, // 5: gwagent.v1.Status.firewall_rules:type_name -> gwagent.v1.FirewallRuleStatus
-	14, // 6: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
-	15, // 7: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
-	12, // 8: gwagent.v1.Status.drops:type_name -> gwagent.v1.DropCount
-	13, // 9: gwagent.v1.Status.conntrack:type_name -> gwagent.v1.ConntrackStatus
-	0,  // 10: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
-	0,  // 11: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
-	18, // 12: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
-	6,  // 13: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
-	4,  // 14: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
-	5,  // 15: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
-	6,  // 16: gwagent.v1.NetworkStatus.ipv6_pool:type_name -> gwagent.v1.PoolStatus
-	7,  // 17: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
-	19, // 18: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
-	0,  // 19: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
-	19, // 20: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
-	0,  // 21: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
-	0,  // 22: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
-	0,  // 23: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
-	19, // 24: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
-	19, // 25: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
-	19, // 26: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
-	19, // 27: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
-	17, // 28: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
-	19, // 29: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	9,  // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
+	10, // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
+	11, // 4: gwagent.v1.Status.static_nats:type_name -> gwagent.v1.StaticNatStatus
+	12, // 5: gwagent.v1.Status.firewall_rules:type_name -> gwagent.v1.FirewallRuleStatus
+	17, // 6: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
+	18, // 7: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
+	15, // 8: gwagent.v1.Status.drops:type_name -> gwagent.v1.DropCount
+	16, // 9: gwagent.v1.Status.conntrack:type_name -> gwagent.v1.ConntrackStatus
+	14, // 10: gwagent.v1.Status.dns_records:type_name -> gwagent.v1.DnsRecordStatus
+	21, // 11: gwagent.v1.Status.firewall:type_name -> gwagent.v1.Firewall
+	22, // 12: gwagent.v1.Status.dns:type_name -> gwagent.v1.Dns
+	0,  // 13: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
+	0,  // 14: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
+	23, // 15: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
+	7,  // 16: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
+	5,  // 17: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
+	6,  // 18: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
+	7,  // 19: gwagent.v1.NetworkStatus.ipv6_pool:type_name -> gwagent.v1.PoolStatus
+	4,  // 20: gwagent.v1.NetworkStatus.routed_subnets:type_name -> gwagent.v1.RoutedSubnetStatus
+	8,  // 21: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
+	24, // 22: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
+	0,  // 23: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
+	24, // 24: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
+	25, // 25: gwagent.v1.ReservationStatus.boot:type_name -> gwagent.v1.Boot
+	26, // 26: gwagent.v1.ReservationStatus.options:type_name -> gwagent.v1.DhcpOption
+	0,  // 27: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
+	0,  // 28: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
+	0,  // 29: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
+	13, // 30: gwagent.v1.FirewallRuleStatus.hosts:type_name -> gwagent.v1.NamedHost
+	0,  // 31: gwagent.v1.DnsRecordStatus.state:type_name -> gwagent.v1.State
+	24, // 32: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
+	24, // 33: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
+	24, // 34: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
+	24, // 35: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	20, // 36: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
+	24, // 37: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_status_proto_init() }
@@ -1842,7 +2143,7 @@ func file_gwagent_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_status_proto_rawDesc), len(file_gwagent_v1_status_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

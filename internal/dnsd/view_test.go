@@ -19,7 +19,7 @@ func TestLocalNames(t *testing.T) {
 	)
 	cache6 := must(dns.ReverseAddr("fd00:1::4"))
 	up, f := newUpstream(t, records(1)), newFixture(t)
-	f.configure([]Zone{app(), web()}, up.at)
+	f.configure([]Network{app(), web()}, up.at)
 
 	for _, network := range []string{"udp", "tcp"} {
 		conn := f.dial(network, appHost, appDNS)
@@ -65,13 +65,11 @@ func TestLocalNames(t *testing.T) {
 }
 
 func TestNamesThatAreNobodysBusinessUpstreamStayOnTheGateway(t *testing.T) {
-	other, absent := web(), web()
+	other, absent := web(), onLoopback("absent", "127.3.0.0/24", nil, nil)
 	other.Domain = "corp.test"
-	absent.Network = "absent"
 	absent.Addresses = nil
-	absent.Prefixes = []netip.Prefix{netip.MustParsePrefix("127.3.0.0/24")}
 	up, f := newUpstream(t, records(1)), newFixture(t)
-	f.configure([]Zone{app(), other, absent}, up.at)
+	f.configure([]Network{app(), other, absent}, up.at)
 	conn := f.dial("udp", appHost, appDNS)
 
 	for _, c := range []struct {
@@ -100,9 +98,9 @@ func TestNamesThatAreNobodysBusinessUpstreamStayOnTheGateway(t *testing.T) {
 }
 
 func TestLookalikesAreNotLocal(t *testing.T) {
-	z := newZone(app(), nil, nil)
+	v := newViews(configOf([]Network{app()}, 0))[0]
 	for _, name := range []string{".", "notpriv.", `db\.priv.`, "priv.example.test.", "1.127.in-addr.arpa.", "3.1.1.127.in-addr.arpa.", "ip6.arpa."} {
-		if _, local := z.lookup(name); local {
+		if _, local := v.find(name, dns.TypeA); local {
 			t.Errorf("%s is local", name)
 		}
 	}
@@ -123,8 +121,8 @@ func TestReverseApex(t *testing.T) {
 
 func TestWithoutRecursion(t *testing.T) {
 	up, f, z := newUpstream(t, records(1)), newFixture(t), app()
-	z.Recurse = false
-	f.configure([]Zone{z}, up.at)
+	z.Masquerade = false
+	f.configure([]Network{z}, up.at)
 	conn := f.dial("udp", appHost, appDNS)
 
 	expect(t, conn, query("db.priv.", dns.TypeA), dbAnswer)
@@ -135,7 +133,7 @@ func TestWithoutRecursion(t *testing.T) {
 
 func TestUnusualQueries(t *testing.T) {
 	f := newFixture(t)
-	f.configure([]Zone{app()})
+	f.configure([]Network{app()})
 	conn := f.dial("udp", appHost, appDNS)
 
 	chaos := query("version.bind.", dns.TypeTXT)
