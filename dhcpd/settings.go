@@ -19,6 +19,11 @@ func settings4(n *spec.Network) dhcpv4.Options {
 	if n.DHCP.PushDefaultRoute {
 		options.Update(dhcpv4.OptRouter(n.Address.AsSlice()))
 	}
+	for _, route := range n.DHCP.Routes {
+		if route.Destination.Bits() == 0 { // for the clients that do not know option 121
+			options.Update(dhcpv4.OptRouter(route.Via.AsSlice()))
+		}
+	}
 	if len(n.DHCP.Routes) > 0 {
 		options.Update(dhcpv4.OptClasslessStaticRoute(classlessRoutes(n)...))
 	}

@@ -13,19 +13,20 @@ import (
 	"github.com/gwagent/gwagent/internal/cli/dnsmasq"
 	"github.com/gwagent/gwagent/internal/cli/render"
 	"github.com/gwagent/gwagent/internal/cli/specfile"
-	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 func newImportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import [-f] FILE...",
-		Short: "Print dnsmasq's hosts as reservations, with no agent and no privileges",
+		Short: "Print dnsmasq's hosts as reservations, or its whole site as a spec",
 		Long: `Import reads dnsmasq's configuration, hosts, ethers and lease files, and those that they name,
-and prints reservations to add to a spec. What it cannot carry over goes to standard error.`,
+and prints reservations to add to a spec, or with --full a whole spec. What it cannot carry over
+goes to standard error. It needs no agent and no privileges.`,
 	}
 	file := cmd.Flags().StringP("file", "f", "", "a `file` of dnsmasq's; - is standard input")
-	into := cmd.Flags().String("spec", "", "leave out the hosts that do not fit the spec in this `file`")
+	into := cmd.Flags().String("spec", "", "leave out the hosts that do not fit the spec in this `file`; with --full, start from it")
+	full := cmd.Flags().Bool("full", false, "print a whole spec, with networks, options, boot files, resolvers and DNS records")
 	root := cmd.Flags().String("root", "/", "the `directory` that holds a copy of dnsmasq's machine, for the files that others name")
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if *file != "" {
@@ -38,7 +39,7 @@ and prints reservations to add to a spec. What it cannot carry over goes to stan
 		if err != nil {
 			return err
 		}
-		return importHosts(cmd, names, machineCopy(copied), specFile(*into))
+		return importFiles(cmd, names, machineCopy(copied), specFile(*into), *full)
 	}
 	return cmd
 }
@@ -56,7 +57,7 @@ func (m machineCopy) pathOf(name string) string {
 	return filepath.Join("/", relative)
 }
 
-func readDnsmasq(cmd *cobra.Command, names []string, root machineCopy, into *spec.Gateway) (*dnsmasq.Result, error) {
+func readDnsmasq(cmd *cobra.Command, names []string, root machineCopy, options dnsmasq.Options) (*dnsmasq.Result, error) {
 	var inputs []dnsmasq.Input
 	for _, name := range names {
 		in, err := specFile(name).open(cmd)
@@ -66,35 +67,58 @@ func readDnsmasq(cmd *cobra.Command, names []string, root machineCopy, into *spe
 		defer in.Close()
 		inputs = append(inputs, dnsmasq.Input{Reader: in, Name: specFile(name).String(), Path: root.pathOf(name)})
 	}
-	return dnsmasq.Import(inputs, dnsmasq.Options{Into: into, Machine: os.DirFS(string(root)), Dir: cmp.Or(root.pathOf("."), "/"), Now: time.Now()})
+	return dnsmasq.Import(inputs, options)
 }
 
-func importHosts(cmd *cobra.Command, names []string, root machineCopy, into specFile) error {
-	var gateway *spec.Gateway
+func importFiles(cmd *cobra.Command, names []string, root machineCopy, into specFile, full bool) (err error) {
+	options := dnsmasq.Options{Full: full, Machine: os.DirFS(string(root)), Dir: cmp.Or(root.pathOf("."), "/"), Now: time.Now()}
 	if into != "" {
-		var err error
-		gateway, err = readSpec(cmd, into, specfile.Load)
+		options.Into, err = readSpec(cmd, into, specfile.Load)
 		if err != nil {
 			return err
 		}
 	}
-	result, err := interruptibly(cmd, func() (*dnsmasq.Result, error) { return readDnsmasq(cmd, names, root, gateway) })
-	if err != nil {
-		return err
-	}
-	for _, loss := range result.Losses {
-		cmd.PrintErrln(render.Line(loss.String()))
-	}
-	if len(result.Reservations) == 0 {
-		if len(names) > 1 {
-			return errors.New("the files have no host that can be carried over")
+	if full && root == "/" {
+		options.Links, err = dnsmasq.LocalLinks()
+		if err != nil {
+			return err
 		}
+	}
+	result, err := interruptibly(cmd, func() (*dnsmasq.Result, error) { return readDnsmasq(cmd, names, root, options) })
+	if result != nil {
+		printLosses(cmd, result.Losses, full)
+	}
+	switch {
+	case err != nil:
+		return err
+	case full:
+		return printImported(cmd, "", result.Spec)
+	case len(result.Reservations) > 0:
+		// The file that this is appended to may not end in a newline.
+		return printImported(cmd, "\n", &pb.Spec{Reservations: result.Reservations})
+	case len(names) > 1:
+		return errors.New("the files have no host that can be carried over")
+	default:
 		return fmt.Errorf("%s has no host that can be carried over", specFile(names[0]))
 	}
-	text, err := specfile.YAML(&pb.Spec{Reservations: result.Reservations})
+}
+
+func printLosses(cmd *cobra.Command, losses []dnsmasq.Loss, byKind bool) {
+	if byKind {
+		for _, line := range dnsmasq.Summarise(losses) {
+			cmd.PrintErrln(render.Line(line))
+		}
+		return
+	}
+	for _, loss := range losses {
+		cmd.PrintErrln(render.Line(loss.String()))
+	}
+}
+
+func printImported(cmd *cobra.Command, before string, imported *pb.Spec) error {
+	text, err := specfile.YAML(imported)
 	if err != nil {
 		return err
 	}
-	// The file that this is appended to may not end in a newline.
-	return outputOf(cmd).print("\n" + string(text))
+	return outputOf(cmd).print(before + string(text))
 }

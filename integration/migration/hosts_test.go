@@ -4,10 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -26,16 +23,6 @@ var (
 	names    = []string{"db", "web", "mail", "build"}
 	poolFrom = IP("10.77.0.100")
 )
-
-// site is the files of a machine that runs dnsmasq, by path.
-type site map[string]string
-
-func (s site) String() (text string) {
-	for _, path := range slices.Sorted(maps.Keys(s)) {
-		text += fmt.Sprintf("--- %s\n%s", path, s[path])
-	}
-	return text
-}
 
 // drawSite spreads lines about few hosts over every kind of file, so that they often disagree.
 func drawSite(random *rand.Rand) site {
@@ -74,24 +61,12 @@ func drawSite(random *rand.Rand) site {
 	return s
 }
 
-// install puts the files in the sandbox's own /etc, where dnsmasq insists on finding some of them.
-func (s site) install(t *testing.T) {
-	Check(t, os.RemoveAll("/etc/site"))
-	for path, text := range s {
-		Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		Check(t, os.WriteFile(path, []byte(text), 0o644))
-	}
-}
-
 // offersOfDnsmasq returns the MACs that are offered an address outside the pool.
 func offersOfDnsmasq(gw *Gateway, client *Script) map[string]string {
-	dnsmasq := Spawn(gw.T, gw.Lab.Gateway, exec.Command("dnsmasq", "--no-daemon", "--conf-file=/etc/dnsmasq.conf",
-		"--interface=lan0", "--no-resolv", "--no-ping", "--leasefile-ro"))
-	defer dnsmasq.Kill()
+	defer startDnsmasq(gw)()
 	discover := func(mac string) lab.Message {
 		return lab.Discover().With(dhcpv4.WithHwAddr(MAC(mac)), dhcpv4.WithBroadcast(true))
 	}
-	dnsmasq.Prints("read /etc/hosts")
 
 	asked := map[string]lab.Message{}
 	for _, mac := range macs {

@@ -18,26 +18,12 @@ func routed(subnets ...*pb.RoutedSubnet) *pb.Network { return &pb.Network{Routed
 
 var podsBehindNode = routed(&pb.RoutedSubnet{Subnet: "10.244.0.0/24", Reservation: "node"})
 
-// addPod puts a machine behind a host, which routes for it. stem begins the addresses between the two.
-func addPod(gw *Gateway, node *Host, stem string) *Host {
-	segment, err := gw.Lab.AddSwitch()
-	Check(gw.T, err)
-	Check(gw.T, segment.Plug(node.Namespace, "pods0", MAC("02:77:00:00:02:01")))
-	bits, forwarding := "/24", "net/ipv4/ip_forward"
-	if strings.Contains(stem, ":") {
-		bits, forwarding = "/64 nodad", "net/ipv6/conf/all/forwarding"
-	}
-	node.IP("link set pods0 up\naddress add " + stem + "1" + bits + " dev pods0")
-	Check(gw.T, node.SetSysctl(forwarding, "1"))
-	return gw.HostOn(segment, "02:77:00:00:02:02").At(stem + "7")
-}
-
 func TestARoutedSubnetCountsAsItsNetworks(t *testing.T) {
 	toPod := &pb.Forward{Name: "pod", PublicPort: "8080", PrivateIp: "10.244.0.7"}
 	noMail := FirewallRules("name: no-mail, direction: egress, action: drop, protocol: tcp, ports: 25, sources: network:app")
 	gw := Start(t, podsBehindNode, Reserved("node", MacA, "10.77.0.20"), toPod, noMail)
 	node, other, x := gw.Host(MacA).At("10.77.0.20"), gw.Host(MacB).At("10.77.0.21"), gw.Outside
-	pod := addPod(gw, node, "10.244.0.")
+	pod := gw.AddPod(node, "10.244.0.")
 	pod.Serve("pod", TCP, ":8080")
 	other.Serve("other", TCP, ":80")
 	x.Serve("peer", TCP, "198.51.100.7:80")
@@ -65,7 +51,7 @@ func TestARoutedPrefixGoesOutAsItsNetworksDoes(t *testing.T) {
 		stem := strings.TrimSuffix(m.Prefix, ":") + "1::"
 		node := Reserved6("node", MacA, m.Prefix+"20")
 		gw, a, _, x := m.Start(t, node, routed(&pb.RoutedSubnet{Subnet: stem + "/64", Reservation: "node"}))
-		pod := addPod(gw, a, stem)
+		pod := gw.AddPod(a, stem)
 		x.Serve("peer", TCP, Peer6+":80")
 		want := strings.Replace(m.LeavesFrom, m.Prefix+"20", stem+"7", 1)
 		Reads(t, "the pod's source outside", pod.Reaches(TCP, Peer6+":80").From.Addr(), want)
@@ -91,7 +77,7 @@ func TestARouteFollowsItsHostAndIsRepaired(t *testing.T) {
 	gw := Start(t, quick, podsBehindNode, Reserved("node", MacA, "10.77.0.20"))
 	node := gw.Host(MacA)
 	node.Boot("dhclient")
-	pod := addPod(gw, node, "10.244.0.")
+	pod := gw.AddPod(node, "10.244.0.")
 	gw.Outside.Serve("peer", TCP, "198.51.100.7:80")
 	pod.Reaches(TCP, "198.51.100.7:80")
 	session, _ := pod.Connect(TCP, "198.51.100.7:80")

@@ -1,50 +1,11 @@
 package real
 
 import (
-	"os"
 	"testing"
-
-	"github.com/vishvananda/netlink"
 
 	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
 )
-
-// addTunnel joins the gateway to a new host by a pair of TUN links, which have neither MACs nor ARP.
-func addTunnel(gw *Gateway) (user *Host) {
-	apart, err := gw.Lab.AddSwitch()
-	Check(gw.T, err)
-	user = gw.HostOn(apart, MacB)
-	near := openTUN(gw.T, gw.Lab.Gateway)
-	far := openTUN(gw.T, user.Namespace)
-	go relay(near, far)
-	go relay(far, near)
-	user.IP(`
-		link set tun0 up
-		address add 10.99.0.2/24 dev tun0
-		route add default dev tun0`)
-	return user
-}
-
-func openTUN(t testing.TB, in *lab.Namespace) *os.File {
-	tun := &netlink.Tuntap{
-		LinkAttrs: netlink.LinkAttrs{Name: "tun0"}, Mode: netlink.TUNTAP_MODE_TUN, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true,
-	}
-	Check(t, in.Do(func() error { return netlink.LinkAdd(tun) }))
-	t.Cleanup(func() { tun.Fds[0].Close() })
-	return tun.Fds[0]
-}
-
-func relay(from, to *os.File) {
-	packet := make([]byte, 1500)
-	for {
-		n, err := from.Read(packet)
-		if err != nil {
-			return
-		}
-		_, _ = to.Write(packet[:n]) // lost while the link is down, as on a wire
-	}
-}
 
 func TestATunnelsUsersGetNATForwardsAndDNS(t *testing.T) {
 	t.Parallel()
@@ -55,7 +16,7 @@ func TestATunnelsUsersGetNATForwardsAndDNS(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			gw := NewGateway(t)
-			user := addTunnel(gw)
+			user := gw.AddTunnel()
 			gw.IP("link set tun0 up\n" + setUp)
 			gw.Start()
 			gw.Apply(FromYAML(InManual(t, "machines.md", "## A tunnel's users", "yaml")))

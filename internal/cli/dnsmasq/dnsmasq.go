@@ -1,4 +1,4 @@
-// Package dnsmasq turns the hosts that dnsmasq knows into reservations, so that each gets what dnsmasq serves it.
+// Package dnsmasq turns dnsmasq's files into reservations or a whole spec, so that each host gets what dnsmasq serves it.
 package dnsmasq
 
 import (
@@ -30,11 +30,17 @@ type Options struct {
 	Machine fs.FS
 	Dir     string
 	Now     time.Time
+
+	// Full asks for a whole spec. It starts from Into, whose fields win.
+	Full bool
+	// Links are those of dnsmasq's machine, if they are known.
+	Links []Link
 }
 
 // Result is what the files came to.
 type Result struct {
 	Reservations []*pb.Reservation // in address order
+	Spec         *pb.Spec          // only if it was asked for; it holds the reservations
 	Losses       []Loss            // by file and line
 }
 
@@ -46,6 +52,7 @@ type host struct {
 	v4, v6 netip.Addr
 
 	sources []*host // the lines that it is merged from
+	renamed bool    // its name is made up
 }
 
 // address returns the host's IPv4 address, or else its IPv6 address, if it has either.
@@ -78,21 +85,34 @@ type importer struct {
 	losses []Loss
 }
 
-// Import reads the inputs, and the files that they name.
+// Import reads the inputs, and the files that they name. If they can be read and come to nothing, the error comes with their losses.
 func Import(inputs []Input, options Options) (*Result, error) {
 	im := &importer{Options: options}
 	if err := im.readAll(inputs); err != nil {
 		return nil, err
 	}
+	build := im.findHosts
+	if im.Full {
+		build = im.buildSite
+	}
+	err := build()
+	slices.SortStableFunc(im.losses, func(a, b Loss) int { return a.at.compare(b.at) })
+	if err != nil {
+		return &Result{Losses: im.losses}, err
+	}
+	result := &Result{Reservations: im.reservations(), Losses: im.losses}
+	if im.Full {
+		result.Spec = im.Into.Message()
+	}
+	return result, nil
+}
+
+func (im *importer) findHosts() error {
 	im.addServedHosts(im.buildTable())
 	im.addLeaseHolders()
 	im.mergeHosts()
 	im.nameHosts()
-	if err := im.fitToSpec(); err != nil {
-		return nil, err
-	}
-	slices.SortStableFunc(im.losses, func(a, b Loss) int { return a.at.compare(b.at) })
-	return &Result{Reservations: im.reservations(), Losses: im.losses}, nil
+	return im.fitToSpec()
 }
 
 func (im *importer) reservations() (all []*pb.Reservation) {

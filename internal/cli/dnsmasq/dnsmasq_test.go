@@ -68,8 +68,8 @@ func TestImport(t *testing.T) {
 		{
 			name: "fields without an equal", file: "@a,@b,id:x,set:red,tag:blue,10.0.0.3,[fd00::4/126],[fd00::9],[::5],db,infinite", want: "db @a 10.0.0.3 fd00::4",
 			losses: []string{
-				`1: changed: "@b"`, `1: changed: "id:x"`, `1: changed: "set:red"`, `1: changed: "tag:blue"`,
-				"1: changed: of fd00::4/126", `1: changed: "[fd00::9]"`, `1: changed: "[::5]"`, `1: changed: "infinite"`,
+				`1: changed: "@b"`, `1: changed: "id:x"`, `1: changed: "tag:blue"`,
+				"1: changed: of fd00::4/126", `1: changed: "[fd00::9]"`, `1: changed: "[::5]"`, `1: changed: "infinite"`, `1: changed: "set:red"`,
 			},
 		},
 		{

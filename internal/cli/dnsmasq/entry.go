@@ -23,6 +23,7 @@ var (
 type entry struct {
 	host
 	macs       []spec.MAC
+	tags       []tag
 	ignore     bool
 	hasAddress bool // maybe one that is left out. Without any, the entry holds in every network.
 
@@ -35,11 +36,14 @@ type entry struct {
 
 func (im *importer) appendEntry(entries []*entry, at place, value string) []*entry {
 	l := &entry{host: host{at: at}}
-	for _, field := range fieldsOf(value) {
+	for _, field := range textsOf(value) {
 		if err := l.read(field); err != nil {
 			im.report(at, skipped, "%v", err)
 			return entries
 		}
+	}
+	if l.tags != nil && !im.Full {
+		l.drop("set:"+string(l.tags[0]), "a host has no tags; --full gives its reservation the options that they choose")
 	}
 	return append(entries, l)
 }
@@ -78,7 +82,7 @@ func (l *entry) read(field string) error {
 	case hasColon && prefix == "id":
 		l.drop(field, "the host is known by its MAC alone")
 	case hasColon && (prefix == "set" || prefix == "net"):
-		l.drop(field, "a host has no tags; give its reservation options and boot of its own")
+		l.tags = append(l.tags, tag(field[len("set:"):]))
 	case hasColon && prefix == "tag":
 		l.drop(field, "the reservation holds whatever the host's tags")
 	case strings.HasPrefix(field, "["):

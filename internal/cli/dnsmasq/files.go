@@ -33,7 +33,8 @@ type files struct {
 
 	// These are read after the configuration.
 	ethers, hostsFiles, nameFiles []include
-	dhcpRange                     *place
+	optionFiles                   []include
+	dhcpRange                     place
 	noEtcHosts                    bool
 }
 
@@ -42,6 +43,7 @@ type include struct {
 	at       place
 	path     string
 	suffixes []string // of the files in a directory to leave out or, after a "*", to take
+	setting  string   // if set, each line is a value of this setting, whatever it looks like
 }
 
 func (im *importer) readAll(inputs []Input) error {
@@ -54,17 +56,18 @@ func (im *importer) readAll(inputs []Input) error {
 		if len(inputs) == 1 {
 			name = ""
 		}
-		if err := im.readFile(name, in); err != nil {
+		if err := im.readFile(name, in, ""); err != nil {
 			return fmt.Errorf("read %s: %w", in.Name, err)
 		}
 	}
 
 	// Without a range, the input is only part of a configuration, and maybe far from its machine.
-	if im.files.dhcpRange != nil && !im.files.noEtcHosts {
-		im.files.nameFiles = slices.Insert(im.files.nameFiles, 0, include{at: *im.files.dhcpRange, path: "/etc/hosts"})
+	if (im.files.dhcpRange != place{} || im.Full) && !im.files.noEtcHosts {
+		im.files.nameFiles = slices.Insert(im.files.nameFiles, 0, include{at: im.files.dhcpRange, path: "/etc/hosts"})
 	}
 	slices.Reverse(im.files.hostsFiles)
-	for _, later := range slices.Concat(im.files.ethers, im.files.hostsFiles, im.files.nameFiles) {
+	slices.Reverse(im.files.optionFiles)
+	for _, later := range slices.Concat(im.files.ethers, im.files.hostsFiles, im.files.nameFiles, im.files.optionFiles) {
 		if err := im.follow(later); err != nil {
 			return err
 		}
@@ -78,7 +81,7 @@ func (f *files) isNew(path string) bool {
 	return isNew
 }
 
-func (im *importer) readFile(name string, r io.Reader) error {
+func (im *importer) readFile(name string, r io.Reader, setting string) error {
 	utf8 := transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
 	text, err := io.ReadAll(io.LimitReader(utf8, int64(spec.MaxBytes-im.files.bytes+1)))
 	if err != nil {
@@ -93,7 +96,7 @@ func (im *importer) readFile(name string, r io.Reader) error {
 	at := place{file: name, order: im.files.opened}
 	for _, line := range lineEnd.Split(string(text), -1) {
 		at.line++
-		if err := im.readLine(at, line); err != nil {
+		if err := im.readLine(at, withoutComment(line), setting); err != nil {
 			return err
 		}
 	}
@@ -107,7 +110,7 @@ func (im *importer) follow(in include) error {
 		name = path.Join(im.Dir, name)
 	}
 	for _, file := range im.filesAt(name, in) {
-		err := im.readNamed(file)
+		err := im.readNamed(file, in.setting)
 		if cause, ok := errors.AsType[*fs.PathError](err); ok {
 			im.report(in.at, skipped, "%s cannot be read: %v", spec.Quote(file), cause.Err)
 		} else if err != nil {
@@ -150,7 +153,7 @@ func (in include) takes(file string) bool {
 	return hasWanted == isWanted && !editorsFile.MatchString(file)
 }
 
-func (im *importer) readNamed(name string) error {
+func (im *importer) readNamed(name, setting string) error {
 	if !im.files.isNew(name) {
 		return nil
 	}
@@ -163,7 +166,7 @@ func (im *importer) readNamed(name string) error {
 		return err
 	}
 	defer file.Close()
-	return im.readFile(name, file)
+	return im.readFile(name, file, setting)
 }
 
 func withinMachine(absolute string) string { return path.Join(".", absolute) }

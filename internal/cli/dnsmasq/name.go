@@ -48,6 +48,7 @@ func (im *importer) nameHosts() {
 		default:
 			im.report(h.at, changed, "the name %s is not one DNS label, and becomes %s", spec.Quote(h.name), name)
 		}
+		h.renamed = name != stem
 		h.name = name
 	}
 }

@@ -10,15 +10,24 @@ import (
 type names struct {
 	byAddress map[netip.Addr]string
 	byName    map[string]*host // in lower case, with the first address of each family
+	lines     []nameLine
 }
 
-func (n *names) add(address string, aliases []string) {
+type nameLine struct {
+	at      place
+	addr    netip.Addr
+	aliases []string
+}
+
+func (n *names) add(at place, address string, aliases []string) {
+	n.lines = append(n.lines, nameLine{at, netip.MustParseAddr(address), aliases})
 	addr, err := parseAddress(address)
 	if err != nil { // such as localhost's
 		return
 	}
 	if n.byName == nil {
-		*n = names{map[netip.Addr]string{}, map[string]*host{}}
+		n.byAddress = map[netip.Addr]string{}
+		n.byName = map[string]*host{}
 	}
 	n.byAddress[addr] = cmp.Or(n.byAddress[addr], aliases[0])
 	for _, alias := range aliases {

@@ -17,13 +17,17 @@ type served map[asker]*entry
 // asker is a MAC in one network and family, or in all of them.
 type asker struct {
 	mac     spec.MAC
-	network *spec.Network
+	network spec.Name
 	bits    int // of the family's addresses
 }
 
 // askerFor is the one that could be given addr. For zero, that is in every network.
 func (im *importer) askerFor(mac spec.MAC, addr netip.Addr) asker {
-	return asker{mac, im.networkOf(addr), addr.BitLen()}
+	who := asker{mac: mac, bits: addr.BitLen()}
+	if n := im.networkOf(addr); n != nil {
+		who.network = n.Name
+	}
+	return who
 }
 
 // entryFor is nil for a host that dnsmasq knows nothing of.
@@ -54,6 +58,9 @@ func (im *importer) addServedHosts(entries []*entry) {
 		}
 	}
 	for _, e := range slices.Backward(entries) {
+		if im.Full && e.ignore && e.macs != nil {
+			continue // it goes into dhcp.ignore
+		}
 		h, left, err := im.hostOf(e)
 		if err != nil {
 			im.report(e.at, skipped, "%v", err)
