@@ -13,7 +13,7 @@ import (
 )
 
 // cachingFixture serves both networks with a cache, and a clock that only pass moves.
-func cachingFixture(t *testing.T, size uint32, up *upstream) (f fixture, pass func(time.Duration)) {
+func cachingFixture(t *testing.T, up *upstream) (f fixture, pass func(time.Duration)) {
 	t.Helper()
 	f = newFixture(t)
 	var elapsed atomic.Int64
@@ -33,7 +33,7 @@ func (u *upstream) wasAsked(t *testing.T, want int) {
 
 func TestAnAnswerIsKeptForItsTTLAndNoLonger(t *testing.T) {
 	up := newUpstream(t, records(1))
-	f, pass := cachingFixture(t, 10, up)
+	f, pass := cachingFixture(t, up)
 	conn := f.dial("udp", appHost, appDNS)
 
 	expect(t, conn, example(), exampleAnswer)
@@ -80,7 +80,7 @@ func TestHowLongEachKindOfAnswerIsKept(t *testing.T) {
 
 func TestAnswersAreKeptApartByNetworkAndFlags(t *testing.T) {
 	up := newUpstream(t, records(1))
-	f, _ := cachingFixture(t, 10, up)
+	f, _ := cachingFixture(t, up)
 	unchecked := example()
 	unchecked.CheckingDisabled = true
 	for range 2 {
@@ -94,7 +94,7 @@ func TestAnswersAreKeptApartByNetworkAndFlags(t *testing.T) {
 
 func TestAFailureIsNotKept(t *testing.T) {
 	up := newUpstream(t, rcode(dns.RcodeServerFailure))
-	f, _ := cachingFixture(t, 10, up)
+	f, _ := cachingFixture(t, up)
 	for range 2 {
 		expect(t, f.dial("udp", appHost, appDNS), example(), "SERVFAIL")
 	}
@@ -104,7 +104,7 @@ func TestAFailureIsNotKept(t *testing.T) {
 func TestTheCacheIsBoundedInAnswersAndBytes(t *testing.T) {
 	for addresses, want := range map[int]int{1: 10, 200: 3} {
 		up := newUpstream(t, records(addresses))
-		f, _ := cachingFixture(t, 10, up)
+		f, _ := cachingFixture(t, up)
 		conn := f.dial("tcp", appHost, appDNS)
 		for i := range 30 {
 			must(try(conn, example()))
@@ -123,7 +123,7 @@ func TestTheCacheIsBoundedInAnswersAndBytes(t *testing.T) {
 
 func TestTheCacheIsEmptiedOnlyWhenTheUpstreamsChange(t *testing.T) {
 	first, second := newUpstream(t, records(1)), newUpstream(t, rcode(dns.RcodeNameError))
-	f, _ := cachingFixture(t, 10, first)
+	f, _ := cachingFixture(t, first)
 	conn := f.dial("udp", appHost, appDNS)
 	expect(t, conn, example(), exampleAnswer)
 
@@ -154,7 +154,7 @@ func TestIdenticalQueriesInFlightGoUpstreamOnce(t *testing.T) {
 		<-mayAnswer
 		return records(1)(q)
 	})
-	f, _ := cachingFixture(t, 10, up)
+	f, _ := cachingFixture(t, up)
 	f.upstreams.patience = time.Hour
 
 	var conns []*dns.Conn

@@ -88,6 +88,32 @@ check 'a second pool address and a forward on a static NAT come and go, and the 
 	status '.drops[] | select(.cause == "SOURCE_NOT_LISTED") | .packets != "0"'
 END
 
+check 'only its router may send from a routed subnet, and nat.exempt keeps the source' <<'END'
+	edit '.networks[0] |= (.routed_subnets = [{subnet: "10.244.0.0/24", reservation: "db"}] | .nat.exempt = ["198.51.100.7"])'
+	prints 'via 10.77.0.20' ip route show 10.244.0.0/24
+	ip -n db address add 10.244.0.7/32 dev lo
+	ip -n web address add 10.244.0.8/32 dev lo
+	prints 'outside sees 203.0.113.11' call db $stranger:80,bind=10.244.0.7
+	fails call web $stranger:80,bind=10.244.0.8
+	ip -n outside route add 10.244.0.0/24 via 203.0.113.10
+	prints 'outside sees 10.244.0.7' call db $office:80,bind=10.244.0.7
+END
+
+check 'rules by name judge egress, ingress and flows to the gateway' <<'END'
+	socat TCP4-LISTEN:2222,fork,reuseaddr SYSTEM:'echo the gateway answers' &
+	eventually prints 'the gateway answers' call db 10.77.0.1:2222
+	edit '.firewall_rules += [
+		{name: "db-stays", direction: "egress", action: "reject", protocol: "tcp", ports: ["1601"], sources: ["reservation:db"]},
+		{name: "to-db", direction: "ingress", action: "reject", protocol: "tcp", ports: ["2031"], destinations: ["reservation:db"]},
+		{name: "not-db", direction: "local", action: "reject", protocol: "tcp", ports: ["2222"], sources: ["reservation:db"]}]'
+	prints 'Connection refused' call db $stranger:1601
+	prints 'outside sees' call web $stranger:1601
+	prints 'Connection refused' call outside "203.0.113.10:2031,bind=$office"
+	db_is_reachable
+	prints 'Connection refused' call db 10.77.0.1:2222
+	prints 'the gateway answers' call web 10.77.0.1:2222
+END
+
 check 'what nft lists, it can load again' <<'END'
 	{ echo 'flush ruleset'; nft list ruleset; } >saved.nft
 	nft --check --file saved.nft

@@ -216,11 +216,6 @@ func familyOf(addr netip.Addr) *family { return families[spec.FamilyOf(addr)] }
 // only must come before any use of the family's fields.
 func (f *family) only() Rule { return nfproto.is(f.number) }
 
-func from(p netip.Prefix) Rule {
-	f := familyOf(p.Addr())
-	return rule(f.only(), f.saddr.within(netipx.RangeOfPrefix(p)))
-}
-
 func to(p netip.Prefix) Rule {
 	f := familyOf(p.Addr())
 	return rule(f.only(), f.daddr.within(netipx.RangeOfPrefix(p)))

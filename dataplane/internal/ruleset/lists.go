@@ -32,7 +32,7 @@ func (b *builder) among(f field, ranges spec.Ranges) Rule {
 	return b.amongSpans(f, spans)
 }
 
-// fromAny returns a test for each family that the ranges have. It matches a packet whose source is among them.
+// fromAny returns tests of which one matches a packet whose source is among the ranges.
 func (b *builder) fromAny(ranges spec.Ranges) tests { return b.anyOf(sourceOf, ranges) }
 
 // toAny is fromAny for the destination.
@@ -43,8 +43,13 @@ func destinationOf(f *family) field { return f.daddr }
 
 func (b *builder) anyOf(address func(*family) field, ranges spec.Ranges) (all tests) {
 	for _, f := range bothFamilies {
-		if own := ranges.Of(f.version); len(own) > 0 {
+		own := ranges.Of(f.version)
+		if len(own) > maxInline {
 			all = append(all, rule(f.only(), b.among(address(f), own)))
+			continue
+		}
+		for _, r := range own { // a rule for each reads better than one with gaps
+			all = append(all, rule(f.only(), address(f).within(r)))
 		}
 	}
 	return all
