@@ -18,7 +18,7 @@ func cachingFixture(t *testing.T, up *upstream) (f fixture, pass func(time.Durat
 	f = newFixture(t)
 	var elapsed atomic.Int64
 	f.cache.now = func() time.Time { return time.Unix(0, elapsed.Load()) }
-	if failures := f.Configure(configOf([]Network{app(), web()}, size, up.at)); len(failures) > 0 {
+	if failures := f.Configure(configOf([]Network{app(), web()}, 10, up.at)); len(failures) > 0 {
 		t.Fatal(failures)
 	}
 	return f, func(d time.Duration) { elapsed.Add(int64(d)) }
