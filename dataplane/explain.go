@@ -77,6 +77,9 @@ func (r *Result) arrivalLink(source netip.Addr, name string, routes *host.Routes
 	if local {
 		return 0, refuse("from", source.String(), "is the gateway itself, whose own traffic the agent does not filter")
 	}
+	if n := r.plan.Gateway.NetworkOf(source); routed == 0 && n != nil { // in a routed subnet that is unreachable
+		routed = r.plan.Network(n).On.Index
+	}
 	if name == "" {
 		return cmp.Or(routed, r.plan.Policy.Uplink), nil
 	}

@@ -60,6 +60,7 @@ var whyNothingOpens = map[spec.Direction]string{
 		"without destinations it opens forwards only, and a private address only to sources inside its network's nat.exempt",
 	spec.Egress:   "it matches no network that can go out",
 	spec.Internal: "it matches nothing to or from a network",
+	spec.Local:    "its destinations are hosts, and a local rule judges flows to the gateway",
 }
 
 // Advice warns of firewall rules that cannot do what their author meant. The caller does the work, so that no pass waits for it.

@@ -87,6 +87,10 @@ firewall_rules:
   - {name: app-to-db, direction: internal, protocol: tcp, ports: [5432], sources: ["network:app"], destinations: ["reservation:db"]}
   - {name: office-to-web, direction: internal, protocol: tcp, ports: [443], sources: ["network:office"], destinations: ["reservation:web"]}
   - {name: vpn-to-app, direction: internal, sources: ["network:tun0"], destinations: ["network:app"]}
+  - {name: ssh, direction: local, protocol: tcp, ports: [22], sources: ["network:office"]}
+
+firewall:
+  default_local: drop
 
 dns:
   upstreams: [198.51.100.53]

@@ -57,9 +57,33 @@ func (m machineCopy) pathOf(name string) string {
 	return filepath.Join("/", relative)
 }
 
-func readDnsmasq(cmd *cobra.Command, names []string, root machineCopy, options dnsmasq.Options) (*dnsmasq.Result, error) {
-	var inputs []dnsmasq.Input
+// filesAmong puts a directory's files in its place.
+func filesAmong(names []string) (files []string, err error) {
 	for _, name := range names {
+		if info, err := os.Stat(name); err != nil || !info.IsDir() || name == "-" {
+			files = append(files, name)
+			continue
+		}
+		entries, err := os.ReadDir(name)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if !entry.IsDir() && dnsmasq.IsConfiguration(entry.Name()) {
+				files = append(files, filepath.Join(name, entry.Name()))
+			}
+		}
+	}
+	return files, nil
+}
+
+func readDnsmasq(cmd *cobra.Command, names []string, root machineCopy, options dnsmasq.Options) (*dnsmasq.Result, error) {
+	files, err := filesAmong(names)
+	if err != nil {
+		return nil, err
+	}
+	var inputs []dnsmasq.Input
+	for _, name := range files {
 		in, err := specFile(name).open(cmd)
 		if err != nil {
 			return nil, err

@@ -110,6 +110,7 @@ func startSite(t *testing.T) *movingSite {
 	s.hosts["db"].Serve("db", TCP, ":5432")
 	s.pod.Serve("pod", TCP, ":80")
 	s.Outside.Serve("peer", TCP, ":80")
+	Serve(t, s.Lab.Gateway, "sshd", TCP, ":22")
 	return s
 }
 
@@ -148,6 +149,9 @@ func (s *movingSite) carriesTraffic() {
 	Reads(t, "the source that the database sees", s.pod.Reaches(TCP, "10.78.0.20:5432").From.Addr(), "10.244.0.7")
 	Reads(t, "who answers the office", laptop.Reaches(TCP, "10.77.0.20:443").Name, "web")
 	Reads(t, "who answers the tunnel", s.user.Reaches(TCP, "10.244.0.7:80").Name, "pod")
+	toSSHD := web.Send(TCP, "10.77.0.1:22")
+	Reads(t, "who answers the office on the gateway", laptop.Reaches(TCP, "10.79.0.1:22").Name, "sshd")
+	web.NeverSaw("an answer from sshd", func(f lab.Frame) bool { return f.From == toSSHD.To }, s.pod.Send(TCP, "10.77.0.20:443"))
 	fromOffice := laptop.Send(TCP, "10.78.0.20:5432")
 	db.ReceivesOnly(web.Send(TCP, "10.78.0.20:5432"), fromOffice)
 	fromBackup := s.hosts["backup"].ControlOutward()
@@ -188,7 +192,7 @@ func TestASiteMovesInAsTheManualSays(t *testing.T) {
 	s.carriesTraffic()
 
 	s.follow("## 5. Remove the old rules")
-	Omits(t, s.operate("iptables-nft-save"), "-A ")
+	Omits(t, s.operate("iptables-nft-save"), "-A ", "DROP")
 	s.carriesTraffic()
 	udhcpcs := []string{"worker", "phone"}
 	for _, udhcpc := range udhcpcs { // it would ask in six hours

@@ -108,3 +108,20 @@ func TestALocalRuleCutsALiveSessionBothWaysAndLetsItGoOnAgain(t *testing.T) {
 	gw.Apply()
 	x.Sees("the gateway's data", func(f lab.Frame) bool { return string(f.Payload) == "outward" })
 }
+
+func TestNoForgedSourcePassesALocalRule(t *testing.T) {
+	gw, a, _, x := TwoHosts(t, closedGateway, FirewallRules("name: snmp, direction: local, protocol: udp, ports: 161, sources: [198.51.100.0/24, 'network:app']"))
+	Serve(t, gw.Lab.Gateway, "gateway", UDP, "203.0.113.10:161")
+	spoofedSoFar := func(want uint64) {
+		t.Helper()
+		EventuallyEqual(t, "the forged packets", func() (uint64, uint64) { return gw.Counts()["SPOOFED"], want })
+	}
+	a.SendFrom("198.51.100.7", UDP, "10.77.0.1:161")
+	spoofedSoFar(1)
+	Reads(t, "the cause that Explain gives", gw.ExplainOn("lan0", "udp", "198.51.100.7", "10.77.0.1:161").GetReason(), "SPOOFED")
+
+	conn, answer := a.Connect(UDP, "203.0.113.10:161")
+	Reads(t, "who answers the host", answer.Name, "gateway")
+	x.UDPFlow(conn.LocalAddr().String(), "203.0.113.10:161").Send()
+	spoofedSoFar(2)
+}

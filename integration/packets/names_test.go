@@ -146,3 +146,34 @@ func TestARuleByAddressDrawsAWarningBeforeAndAfterItsHostMoves(t *testing.T) {
 	gw.Apply(Reserved("db", MacA, "10.77.0.21"), FirewallRules("name: cage, direction: egress, action: drop, sources: reservation:db"))
 	gw.StopsWarning()
 }
+
+var cage = FirewallRules("name: cage, direction: egress, action: drop, sources: reservation:caged")
+
+func TestAHostThatDeclinesItsAddressIsStillNamedByIt(t *testing.T) {
+	gw := Start(t, Reserved("caged", MacA, "10.77.0.20"), cage)
+	a, b := gw.Host(MacA).Script(), gw.Host(MacB).At("10.77.0.21")
+	a.Lease()
+	a.At("10.77.0.20")
+	passes := gw.Status().GetActivity().GetPasses()
+	Check(t, a.Conn.Send(lab.Decline(IP("10.77.0.20"), GatewayIP)))
+	gw.AwaitStatus("a pass has followed the decline", func(s *pb.Status) bool {
+		return s.GetActivity().GetPasses() > passes && s.GetReservations()[0].GetCurrentIp() == ""
+	})
+	forbidden := a.ControlOutward()
+	gw.Outside.ReceivesOnly(b.ControlOutward(), forbidden)
+	Mentions(t, gw.CLI("status").Exits(0), "in rules: caged is 10.77.0.20")
+}
+
+func TestAnAddressThatAHostHasNotLeftIsStillNamedAfterARestart(t *testing.T) {
+	gw := Start(t)
+	a, b := gw.Host(MacA).Script(), gw.Host(MacB).At("10.77.0.21")
+	a.Take(IP("10.77.0.120"))
+	a.At("10.77.0.120")
+	gw.Apply(Reserved("caged", MacA, "10.77.0.20"), cage)
+	Reads(t, "its new lease", a.Lease().Address(), "10.77.0.20")
+	gw.Stop()
+	gw.Start()
+	forbidden := a.ControlOutward()
+	gw.Outside.ReceivesOnly(b.ControlOutward(), forbidden)
+	Equal(t, "what the name stands for", gw.Status().GetFirewallRules()[0].GetHosts()[0].GetIps(), []string{"10.77.0.20", "10.77.0.120"})
+}

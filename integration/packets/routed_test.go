@@ -157,3 +157,28 @@ func TestManyRoutedSubnetsEachKeepTheirSender(t *testing.T) {
 	}
 	gw.Outside.ReceivesOnly(tenth.SendFrom("10.244.20.7", UDP, "198.51.100.7:9"), forbidden...)
 }
+
+func TestAnIPv6RouteNeitherReplacesTheSystemsNorSharesItsTraffic(t *testing.T) {
+	gw := Start6(t, Masqueraded)
+	routes := func() string { return gw.Run("ip", "-6", "route", "show", "fd99::/64") }
+	gw.IP("route add fd99::/64 via fd77::30 dev lan0 metric 1")
+	reply := gw.Apply(Masqueraded, routed(&pb.RoutedSubnet{Subnet: "fd99::/64", Via: "fd77::20"}))
+	Mentions(t, reply.GetStatus().GetNetworks()[0].GetMessage(), "the system has one with the same metric")
+	Mentions(t, routes(), "via fd77::30")
+
+	gw.IP("route del fd99::/64")
+	gw.Converges()
+	gw.IP("route append fd99::/64 via fd77::31 dev lan0 metric 1")
+	gw.Repaired()
+	Omits(t, routes(), "fd77::31")
+}
+
+func TestAForwardIntoAnUnreachableSubnetIsPending(t *testing.T) {
+	gw := Start(t)
+	squatter := gw.Host(MacB).Script()
+	squatter.Take(IP("10.77.0.120"))
+	squatter.At("10.77.0.120")
+	reply := gw.Apply(podsBehindNode, Reserved("node", MacA, "10.77.0.120"), &pb.Forward{Name: "pod", PublicPort: "8080", PrivateIp: "10.244.0.7"})
+	Reads(t, "its reason", reply.GetStatus().GetForwards()[0].GetReason(), "TARGET_HELD")
+	Reads(t, "the link that a pod's packet comes by", gw.Explain("tcp", "10.244.0.7", "198.51.100.7:80").GetInInterface(), "lan0")
+}

@@ -43,8 +43,11 @@ func (v *view) resolve(reply *dns.Msg, question dns.Question) *referral {
 // find reports false if the question is not the gateway's to answer.
 func (v *view) find(name string, qtype uint16) (n node, isLocal bool) {
 	n = v.known(name)
-	if !n.exists && !n.isWhole {
-		n = v.wildcardOf(name)
+	if !n.isWhole && !n.has(qtype) {
+		// Unlike in a zone, a record of another type hides no wildcard: the question would go upstream, around it.
+		if wildcard := v.wildcardOf(name); !n.exists || wildcard.has(qtype) {
+			n = wildcard
+		}
 	}
 	isAnswered := n.isWhole || n.has(qtype)
 	if !isAnswered && v.zoneOf(name) != nil {

@@ -177,6 +177,9 @@ func parseAddr(text string) (netip.Addr, error) {
 	if strings.Count(text, ":") > 1 {
 		return parseIPv6(text)
 	}
+	if _, err := netip.ParseAddr(strings.TrimSpace(text)); err != nil {
+		return netip.Addr{}, misspelt(text, "is not an address such as 10.0.0.20 or fd00:1::20")
+	}
 	return parseIPv4(text)
 }
 

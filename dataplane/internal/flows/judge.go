@@ -115,8 +115,8 @@ func firstPacket(f *conntrack.Flow, in ruleset.Link) ruleset.Packet {
 
 // isFromNeighbour finds a flow to the gateway from another machine's link-local address.
 func (j *judge) isFromNeighbour(f *conntrack.Flow) bool {
-	source := f.Original.Source.Addr()
-	return source.IsLinkLocalUnicast() && !j.isOwn(source) && j.isOwn(f.Reply.Source.Addr())
+	source, destination := f.Original.Source.Addr(), f.Reply.Source.Addr()
+	return source.IsLinkLocalUnicast() && !j.isOwn(source) && (destination.IsMulticast() || j.isOwn(destination))
 }
 
 // forGateway lets a new forward take the port, but not the session of whoever is logged in there.

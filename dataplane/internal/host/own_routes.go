@@ -64,8 +64,16 @@ func (h *Host) readRoutesBack(wanted []plan.Route, refused map[netip.Prefix]erro
 // Where that is the first, it is replaced in one step, so that no packet takes the default route meanwhile.
 func (h *Host) putRoute(r, present plan.Route) error {
 	h.progress()
-	if r.Destination.Addr().Is6() || present.Ours && !present.Outranked {
+	isIPv6 := r.Destination.Addr().Is6()
+	if present.Ours && (isIPv6 || !present.Outranked) {
 		return h.rtnl.RouteReplace(netlinkRoute(r))
+	}
+	if isIPv6 { // where nothing comes before a route of the same metric
+		err := h.rtnl.RouteAdd(netlinkRoute(r))
+		if errors.Is(err, unix.EEXIST) {
+			return errors.New("the system has one with the same metric; remove that, or raise its metric")
+		}
+		return err
 	}
 	if present.Ours {
 		if err := h.removeRoute(present); err != nil {

@@ -127,14 +127,14 @@ func (p *Plan) Forward(f *spec.Forward) Translation {
 		t.Target = installed.To
 	}
 	if !t.Problem.IsFailure() {
-		t.Problem = cmp.Or(p.uplinkDown(), t.Problem)
+		t.Problem = cmp.Or(p.uplinkDown(), t.Problem, p.unreachable(f.Target))
 	}
 	return t
 }
 
 // StaticNAT returns the state of one of the gateway's static NATs.
 func (p *Plan) StaticNAT(s *spec.StaticNAT) Translation {
-	t := Translation{Problem: cmp.Or(p.problemOf(s), p.uplinkDown()), Public: s.PublicIP}
+	t := Translation{Problem: cmp.Or(p.problemOf(s), p.uplinkDown(), p.unreachable(s.Target)), Public: s.PublicIP}
 	if installed := p.installedStaticNAT(s); installed != nil {
 		t.Target = installed.To
 	}

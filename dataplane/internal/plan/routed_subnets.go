@@ -18,6 +18,8 @@ var bestMetric = map[spec.Family]int{spec.IPv4: 0, spec.IPv6: 1}
 func (m *Machine) OwnRoutes() map[netip.Prefix]Route {
 	routes := make(map[netip.Prefix]Route, len(m.routes.routed))
 	for _, r := range slices.Backward(m.routes.routed) { // so that of two, the one in use counts
+		other, hasOther := routes[r.Destination]
+		r.Outranked = r.Outranked || hasOther && other.Metric == r.Metric && r.Destination.Addr().Is6() // they share the traffic
 		routes[r.Destination] = r
 	}
 	return routes
@@ -55,6 +57,19 @@ func (l *Links) fitRoutes(hosts Hosts) {
 			n.Routes = append(n.Routes, route)
 		}
 	}
+}
+
+// unreachable says why a target in a routed subnet cannot be reached, if it cannot.
+func (l *Links) unreachable(t spec.Target) *problem.Problem {
+	if !t.IP.IsValid() || t.Network.IsOnLink(t.IP) {
+		return nil
+	}
+	for _, route := range l.Network(t.Network).Routes {
+		if route.Link == 0 && route.Destination.Contains(t.IP) {
+			return problem.Pending(problem.TargetHeld, "another machine has the address of the router of %s", route.Destination)
+		}
+	}
+	return nil
 }
 
 // routedRouterConflict finds a router of another link that a routed subnet would lead away from.

@@ -51,7 +51,8 @@ func (p *Policy) reaches(c class, r *spec.Rule) bool {
 		return true
 	}
 	if c == local {
-		return true // the machine may have any address
+		// The machine may have any address, but for a host's.
+		return r.Destinations.Hosts == nil || r.Destinations.Listed != nil || r.Destinations.Named != nil
 	}
 	for _, n := range p.Networks {
 		for _, family := range n.Families() {

@@ -57,6 +57,8 @@ func (c *compiler) toGateway() {
 	if c.filtersLocal {
 		rules = append(rules, c.localFilter()...)
 		c.chain("from_gateway", hookFromGateway, rule(ctMark.has(DeniedMark), drop(problem.FlowCut)))
+		// Or a host could send from an address outside, and pass the rules that are meant for that.
+		c.chain("routed_sources", Hook{}, append(c.ownSources(back), rule(noRouteBack, drop(problem.Spoofed)))...)
 	}
 	if rules == nil {
 		return
@@ -74,6 +76,7 @@ func (c *compiler) localFilter() []Rule {
 	rules := []Rule{
 		rule(iif.is(loopback.bytes()...), accept),
 		rule(ctMark.has(DeniedMark), drop(problem.FlowCut)),
+		rule(ctStatus.has(statusConfirmed), jump("claimed_sources")),
 		rule(ctStatus.has(statusConfirmed), accept),
 		rule(ctState.has(expr.CtStateBitRELATED), accept),
 	}
@@ -87,7 +90,7 @@ func (c *compiler) localFilter() []Rule {
 			rules = append(rules, queries.after(protocol(p), dport.is(0, DNSPort)).then(accept)...)
 		}
 	}
-	return append(rules, jump("claimed_sources"), goTo(classes[local].chain))
+	return append(rules, jump("claimed_sources"), rule(iif.in(networkLinks), jump("routed_sources")), goTo(classes[local].chain))
 }
 
 // JudgeLocal is Judge for a live flow that ends on the gateway, even if a new one would be translated.
@@ -104,7 +107,7 @@ func (j *judgement) toGateway() Step {
 		return stepLocal
 	case slices.ContainsFunc(essentials, isEssential), slices.ContainsFunc(j.Networks, j.isQueryTo):
 		return stepEssential
-	case j.Inside(j.packet.Source.Addr()) && j.spoofed():
+	case j.spoofed() && (j.Inside(j.packet.Source.Addr()) || j.isRoutedElsewhere()):
 		return stepSpoofed
 	}
 	step := j.filter(local)
@@ -112,6 +115,15 @@ func (j *judgement) toGateway() Step {
 		step.Outcome = Local
 	}
 	return step
+}
+
+// isRoutedElsewhere is false for a live flow, whose link is only known by its source.
+func (j *judgement) isRoutedElsewhere() bool {
+	if j.routes == nil {
+		return false
+	}
+	link, isLocal := j.routes.Route(j.packet.Source.Addr())
+	return !isLocal && link != j.packet.In
 }
 
 // isQueryTo reports whether the packet is for the agent's DNS of a network, on a link where that is served.

@@ -64,6 +64,10 @@ func (b *Book) Configure(now Instant, c Change) {
 		b.requireClearing(now, Host{}, addr)
 	}
 
+	if c.Follow != nil {
+		b.doubtFollowed(now)
+	}
+
 	// Hosts are probed and nudged at once, which saves their moves a tick.
 	for _, r := range slices.Concat(c.Unreserve, c.Reserve) {
 		b.followReservation(now, r)

@@ -39,6 +39,15 @@ func (b *Book) Admitted(arrivals []Arrival) {
 
 func (b *Book) isFollowed(host Host) bool { return b.followed[host] > 0 }
 
+// doubtFollowed is for the leases that ended before their hosts were followed, as at a restart in the middle of a move.
+func (b *Book) doubtFollowed(now Instant) {
+	for addr, h := range b.vacancies {
+		if h.kind == vacant && h.ended != nil && !h.maybeInUse && b.isFollowed(h.host) && addr != b.reserved[h.host] {
+			b.doubtDeparture(now, addr)
+		}
+	}
+}
+
 func (b *Book) awaitDataplane(l *Lease) {
 	b.arrivals[l.Addr] = b.holds[l.Addr]
 	b.work.NeedsDataplane = true
@@ -87,8 +96,8 @@ func (v *View) AddressesOf(host Host, reserved netip.Addr) (addresses []netip.Ad
 	return slices.Compact(addresses)
 }
 
-// isBlocked allows for a view that is older than the reservation, and may take its own host for a stranger.
+// isBlocked goes by the MAC: the view may be older than the reservation, and a host that has declined its address may use it all the same.
 func (v *View) isBlocked(reserved netip.Addr, owner spec.MAC) bool {
 	b, found := v.blockers.Lookup(reserved)
-	return found && (b.mac != owner || b.kind == declined)
+	return found && b.mac != owner
 }

@@ -17,3 +17,8 @@ iptables -A FORWARD -o wan0 -j ACCEPT
 iptables -A FORWARD -i lan0 -d 10.78.0.20 -p tcp --dport 5432 -j ACCEPT
 iptables -A FORWARD -i lan2 -d 10.77.0.20 -p tcp --dport 443 -j ACCEPT
 iptables -A FORWARD -i tun0 -o lan0 -j ACCEPT
+iptables -P INPUT DROP
+iptables -A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT
+iptables -A INPUT ! -i wan0 -p udp -m multiport --dports 53,67 -j ACCEPT
+iptables -A INPUT ! -i wan0 -p tcp --dport 53 -j ACCEPT
+iptables -A INPUT -i lan2 -p tcp --dport 22 -j ACCEPT

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -110,6 +111,17 @@ func (b boots) needsUEFIFile() bool { return b.files[uefi] != b.files[bios] }
 
 func (b boots) needsIPXEFile() bool {
 	return b.files[ipxeOnBIOS] != b.files[bios] || b.files[ipxeOnUEFI] != b.files[uefi]
+}
+
+// checkWithheld reports a firmware that dnsmasq gives no file, since an empty field of a boot means another's.
+func (s *site) checkWithheld(b, inherited boots) {
+	fallbacks := [firmwares][]firmware{bios: {bios}, uefi: {uefi, bios}, ipxeOnBIOS: {ipxeOnBIOS, bios}, ipxeOnUEFI: {ipxeOnUEFI, uefi, bios}}
+	for f, others := range fallbacks {
+		if b.files[f] == "" && slices.ContainsFunc(others, func(other firmware) bool { return b.files[other]+inherited.files[other] != "" }) {
+			s.report(b.at, changed, "a firmware that dnsmasq gives no file now gets another's; see uefi_file and ipxe_file in dhcp.boot")
+			return
+		}
+	}
 }
 
 // message also sets the fields that would otherwise be inherited.

@@ -19,6 +19,9 @@ import (
 
 const defaultRoute = "0.0.0.0/0"
 
+// networksOwn are the options that only a network has fields for.
+var networksOwn = []uint8{optionRouter, optionDNS, optionDomain, optionMTU, optionNTP, optionRenew, optionRebind, optionSearch, optionRoutes}
+
 // addOptions gives a network what dnsmasq tells a host that it has no line for.
 func (s *site) addOptions(n *network) {
 	if n.pool == nil {
@@ -32,6 +35,7 @@ func (s *site) addOptions(n *network) {
 		}
 	}
 	if boot := s.bootsFor(stranger); boot.at != (place{}) {
+		s.checkWithheld(boot, boots{})
 		s.amendDHCP(n, boot.at, &pb.Dhcp{Boot: boot.message(boots{}, n)})
 	}
 }
@@ -43,6 +47,9 @@ func (s *site) fieldsFor(n *network, r *rule, winners []*rule) []*pb.Dhcp {
 	case optionID{code: optionRouter}:
 		if s.listsDefaultRoute(winners) {
 			return nil // clients go by that (RFC 3442)
+		}
+		if len(o.texts) > 1 {
+			s.report(r.at, changed, "hosts get only the first router: dhcp.routes has one default route")
 		}
 		return routeTo(n, defaultRoute, nth(s.addressesIn(n, o), 0))
 	case optionID{code: optionRoutes}:
@@ -181,7 +188,9 @@ func (s *site) addOverrides(h *host, reservation *pb.Reservation) {
 		if slices.Contains(usual, r) {
 			continue
 		}
-		if options := s.freeOption(n, r); options != nil {
+		if o := s.dhcp.parsed[r]; !o.isIPv6 && slices.Contains(networksOwn, o.code) {
+			s.report(r.at, skipped, "option %d cannot differ for %s: it is the same for a network's hosts, so give those a network of their own", o.code, spec.Quote(h.name))
+		} else if options := s.freeOption(n, r); options != nil {
 			amend(r.at, &pb.Reservation{Options: options})
 		}
 	}
@@ -195,6 +204,7 @@ func (s *site) addOverrides(h *host, reservation *pb.Reservation) {
 			s.report(usual.at, changed, "%s gets this file too: a reservation's boot can replace the network's, but not withhold it", spec.Quote(h.name))
 			return
 		}
+		s.checkWithheld(boot, usual)
 		amend(boot.at, &pb.Reservation{Boot: boot.message(usual, n)})
 	}
 }

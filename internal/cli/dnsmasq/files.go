@@ -137,6 +137,11 @@ func (im *importer) filesAt(name string, in include) (files []string) {
 	return files
 }
 
+// IsConfiguration reports whether Debian's dnsmasq reads a file of this name in /etc/dnsmasq.d.
+func IsConfiguration(name string) bool {
+	return include{suffixes: []string{".dpkg-dist", ".dpkg-old", ".dpkg-new"}}.takes(name)
+}
+
 func (in include) takes(file string) bool {
 	var hasWanted, isWanted bool
 	for _, suffix := range in.suffixes {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -51,8 +52,11 @@ func (im *importer) report(at place, kind lossKind, format string, args ...any) 
 	im.losses = append(im.losses, Loss{at, kind, fmt.Sprintf(format, args...)})
 }
 
-// particulars matches what sets two losses of one kind apart: quoted values, paths within the spec, addresses and line numbers.
-var particulars = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\[[^]]*]|\S*\d\S*`)
+// These match what sets two losses of one kind apart: quoted values and the names in paths, and then addresses and line numbers.
+var (
+	values  = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\[[^]]*]`)
+	numbers = regexp.MustCompile(`\S*\d\S*`)
+)
 
 // maxPlaces is how many further lines a summary names.
 const maxPlaces = 5
@@ -62,7 +66,7 @@ func Summarise(losses []Loss) (lines []string) {
 	var kinds []string
 	cases := map[string][]Loss{}
 	for _, l := range losses {
-		kind := string(l.kind) + particulars.ReplaceAllString(l.cause, "")
+		kind := string(l.kind) + numbers.ReplaceAllString(values.ReplaceAllString(l.cause, ""), "")
 		if l.at == (place{}) {
 			kind = l.cause // there is no line to look it up in
 		}
@@ -70,7 +74,7 @@ func Summarise(losses []Loss) (lines []string) {
 		if known == nil {
 			kinds = append(kinds, kind)
 		}
-		if known == nil || known[len(known)-1].at != l.at {
+		if known == nil || known[len(known)-1] != l {
 			cases[kind] = append(known, l)
 		}
 	}
@@ -85,11 +89,12 @@ func likewise(others []Loss) string {
 		return ""
 	}
 	var places []string
-	for _, l := range others[:min(len(others), maxPlaces)] {
+	for _, l := range others {
 		places = append(places, l.at.String())
 	}
-	if len(others) > maxPlaces {
-		places = append(places, "...")
+	places = slices.Compact(places)
+	if len(places) > maxPlaces {
+		places = append(places[:maxPlaces], "...")
 	}
 	return fmt.Sprintf(" (and %d more like it: %s)", len(others), strings.Join(places, "; "))
 }

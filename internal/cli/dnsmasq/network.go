@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -15,7 +14,7 @@ import (
 // dnsmasq's files say little of its links. This file makes networks of them from the user's
 // spec, else from the machine, else from a guess, which it warns of.
 
-var errNoNetwork = errors.New("the files have no dhcp-range that can become a network; give a --spec that has the networks")
+var errNoNetwork = errors.New("no dhcp-range of the files can become a network; if they have none, give a --spec that has the networks")
 
 // network is one of the spec's, as far as it is built.
 type network struct {
@@ -46,22 +45,20 @@ func (s *site) addNetworks() error {
 		})
 	}
 
-	links := s.take("interface")
-	listening := s.take("listen-address")
+	s.listening = s.readListening()
 	ranges4, ranges6 := s.readRanges()
 	for _, r := range ranges4 {
 		if s.networkAt(r.start) == nil {
-			s.addNetwork(r.at, string(r.label), s.placeRange(r, len(ranges4), links.texts(), listening.texts()), &pb.Network{})
+			s.addNetwork(r.at, string(r.label), s.placeRange(r, len(ranges4)), &pb.Network{})
 		}
 	}
-	for _, hasPool := range []bool{true, false} { // a network serves by the first that it is given
-		for _, r := range ranges4 {
-			if n := s.networkAt(r.start); n != nil && r.end.IsValid() == hasPool {
-				s.addPool(n, r)
-			}
+	slices.SortStableFunc(ranges4, func(a, b *addressRange) int { return cmp.Compare(a.rank(), b.rank()) })
+	for _, r := range ranges4 {
+		if n := s.networkAt(r.start); n != nil {
+			s.addPool(n, r)
 		}
 	}
-	s.addLinksWithoutDHCP(slices.Concat(links, listening))
+	s.addLinksWithoutDHCP()
 	if len(s.networks) == 0 {
 		return errNoNetwork
 	}
@@ -91,9 +88,15 @@ func (s *site) addUplink() (err error) {
 func (s *site) readRanges() (v4, v6 []*addressRange) {
 	for _, line := range s.take("dhcp-range") {
 		r, err := parseRange(line)
-		switch {
-		case err != nil:
+		if err != nil {
 			s.report(line.at, skipped, "%v", err)
+			continue
+		}
+		switch link, isKnown := s.linkWith(r.start); {
+		case isKnown && !s.listening.includes(link):
+			s.report(line.at, skipped, "dnsmasq does not listen on %s, so it does not serve this range either", spec.Quote(link.Name))
+		case isKnown && link.IsUplink:
+			s.report(line.at, skipped, "the range is on %s, which has the default route; a network needs a link apart from the uplink", spec.Quote(link.Name))
 		case r.start.Is4():
 			v4 = append(v4, r)
 		default:
@@ -134,11 +137,11 @@ func (s *site) findPlace(matches func(placement) bool) placement {
 	return placement{}
 }
 
-func (s *site) placeRange(r *addressRange, ranges int, links, listening []string) placement {
+func (s *site) placeRange(r *addressRange, ranges int) placement {
 	if p := s.placeOf(r.start); p.link != "" {
 		return p
 	}
-	links = slices.DeleteFunc(links, func(link string) bool { return link == "lo" })
+	links := slices.DeleteFunc(s.listening.links.texts(), func(link string) bool { return link == "lo" })
 	link := r.link
 	for _, t := range append([]tag{r.label}, r.only...) {
 		if slices.Contains(links, string(t)) {
@@ -154,7 +157,7 @@ func (s *site) placeRange(r *addressRange, ranges int, links, listening []string
 
 	subnet := r.likelySubnet()
 	address := subnet.Addr().Next()
-	for _, text := range slices.Backward(slices.Concat(listening, s.dhcp.routers())) {
+	for _, text := range slices.Backward(slices.Concat(s.listening.addresses.texts(), s.dhcp.routers())) {
 		if addr, _ := netip.ParseAddr(text); subnet.Contains(addr) {
 			address = addr
 		}
@@ -192,6 +195,7 @@ func (s *site) addPool(n *network, r *addressRange) {
 		s.amendDHCP(n, r.at, &pb.Dhcp{Pool: fmt.Sprint(r.start, "-", r.end)})
 	}
 	stranger := client{network: n}
+	s.checkIgnoring(stranger)
 	if !r.end.IsValid() || s.dhcp.ignores(stranger) || slices.Contains(r.only, known) {
 		s.amendDHCP(n, r.at, &pb.Dhcp{Dynamic: new(false)})
 	}
@@ -208,21 +212,13 @@ func (s *site) addPool(n *network, r *addressRange) {
 	}
 }
 
-// addLinksWithoutDHCP makes a network of each link on which dnsmasq serves only DNS, such as a tunnel.
-func (s *site) addLinksWithoutDHCP(named settings) {
-	for _, line := range named {
-		for _, text := range textsOf(line.value) {
-			addr, _ := netip.ParseAddr(text)
-			p := s.findPlace(func(p placement) bool { return p.address.Addr().Is4() && p.link == text || p.address.Addr() == addr })
-			switch {
-			case text == "lo" || addr.IsLoopback():
-				s.report(line.at, warning, "the agent answers no queries on loopback; give the gateway itself another resolver")
-			case s.networkOn(cmp.Or(p.link, text)) != nil || s.networkAt(addr) != nil || strings.HasSuffix(text, "*"):
-			case p.link == "":
-				s.report(line.at, skipped, "%s has no range and no known subnet; name it as a network, or list its users in a network's dns.clients", spec.Quote(text))
-			default:
-				s.addNetwork(line.at, "", p, &pb.Network{Dhcp: &pb.Dhcp{Enabled: new(false)}})
-			}
+// checkIgnoring reports a dhcp-ignore that tells firmwares from other clients, which the spec cannot.
+func (s *site) checkIgnoring(plain client) {
+	for f := range firmwares {
+		booting := client{network: plain.network, request: f.request()}
+		if s.dhcp.ignores(booting) != s.dhcp.ignores(plain) {
+			s.report(s.dhcp.ignored.all[0].at, changed, "dhcp-ignore cannot go by what a client sends: firmware is now served just if other clients are; see dhcp.dynamic")
+			return
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -103,6 +104,20 @@ func (r *addressRange) readAfterStart(text string) (err error) {
 		return fmt.Errorf("%s has no meaning in a network's dhcp", spec.Quote(text))
 	}
 	return err
+}
+
+// rank orders the ranges of one network, which serves by the first: the pool that a stranger gets, then any other, then a range without one.
+func (r *addressRange) rank() int {
+	switch {
+	case !r.end.IsValid():
+		return 3
+	case slices.Contains(r.only, known):
+		return 2
+	case slices.ContainsFunc(r.only, func(t tag) bool { return !strings.HasPrefix(string(t), "!") }):
+		return 1
+	default:
+		return 0
+	}
 }
 
 // likelySubnet is for a range whose link is not known: it has the range's mask, or else is a /24 or as much larger as it must be.

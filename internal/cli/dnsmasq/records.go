@@ -16,7 +16,12 @@ import (
 
 var (
 	notInRecordName = regexp.MustCompile(`[^a-z0-9._-]+`)
-	textEscaper     = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+	// Every machine's hosts file has these, and they mean nothing to another.
+	stockName = regexp.MustCompile(`^(localhost[46]?|ip6-[a-z]+|broadcasthost)$`)
+	ownName   = netip.MustParseAddr("127.0.1.1")
+
+	textEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 )
 
 // recordID tells records apart. Lines with the same one make one record.
@@ -86,11 +91,22 @@ func (s *site) addRecords() {
 	s.readWildcards(rs, s.take("address"))
 
 	ttl := parseField(s.take("local-ttl").last().value).text
-	for _, r := range rs.all {
-		if !s.isImplied(r) {
-			s.carry(r.at, &pb.Spec{DnsRecords: []*pb.DnsRecord{s.recordMessage(r, ttl)}})
+	given := map[string]bool{}
+	for r := range s.Into.Records().All() {
+		given[r.Host] = true
+	}
+	for _, blocks := range []bool{false, true} { // so that a block list which is over the limit costs no other name
+		for _, r := range rs.all {
+			if r.blocks() == blocks && !given[r.host] && !s.isImplied(r) {
+				s.carry(r.at, &pb.Spec{DnsRecords: []*pb.DnsRecord{s.recordMessage(r, ttl)}})
+			}
 		}
 	}
+}
+
+func (r *record) blocks() bool {
+	addr, _ := netip.ParseAddr(r.values[0])
+	return addr.IsUnspecified() || addr.IsLoopback()
 }
 
 func (s *site) readRecord(rs *records, line setting, mxTarget string) {
@@ -175,8 +191,7 @@ func (s *site) readInterfaceName(rs *records, line setting) {
 
 func (s *site) readHostsFiles(rs *records, expand bool) {
 	for _, line := range s.lines.names.lines {
-		// Every machine's own file has these, and they mean nothing to another.
-		if !line.addr.IsGlobalUnicast() && strings.HasSuffix(line.at.file, "etc/hosts") {
+		if line.addr == ownName || slices.ContainsFunc(line.aliases, stockName.MatchString) {
 			continue
 		}
 		suffix := s.domainAt(line.addr).name
@@ -206,6 +221,8 @@ func (s *site) readWildcards(rs *records, lines settings) {
 		for _, d := range domains {
 			switch {
 			case value == "" && s.isOwnZone(d):
+			case d == "#":
+				s.report(line.at, skipped, "dns_records has no wildcard for all names; give one for each top-level domain, such as *.com")
 			case !addresses[0].IsValid():
 				s.report(line.at, skipped, "dns_records cannot deny %s; to block it, give it the value 0.0.0.0", spec.Quote(d))
 			default:

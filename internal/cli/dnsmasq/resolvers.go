@@ -26,10 +26,11 @@ const (
 
 // forwarding is what the server lines and their like come to.
 type forwarding struct {
-	found  *pb.Dns
-	usual  []string // also those of the machine
-	zones  []*zone
-	byName map[string]*zone
+	found    *pb.Dns
+	usual    []string // also those of the machine
+	followed bool     // those are the machine's alone, and the agent goes on following them
+	zones    []*zone
+	byName   map[string]*zone
 }
 
 // zone is a domain with servers of its own. With none, its names are never forwarded.
@@ -108,6 +109,10 @@ func (s *site) readServer(f *forwarding, line setting) {
 		return
 	}
 	for _, d := range domains {
+		if d == "" {
+			s.report(line.at, skipped, "bare names have no resolvers of their own; dns.zones takes domains")
+			continue
+		}
 		z := f.zoneFor(line.at, d)
 		if server != "" && !slices.Contains(z.servers, server) && len(z.servers) <= spec.MaxZoneUpstreams {
 			z.servers = append(z.servers, server)
@@ -172,7 +177,10 @@ func (s *site) addMachinesResolvers(f *forwarding) error {
 		case words[0] != "nameserver" || err != nil:
 		case addr.String() == "127.0.0.1" || addr == netip.IPv6Loopback() || n != nil && n.address == addr:
 			s.report(line.at, warning, "the gateway itself resolves through dnsmasq; give it another resolver before the switch")
+		case isFollowed && addr.IsLoopback(): // a stub, behind which only the agent looks
+			f.followed = true
 		case isFollowed:
+			f.followed = true
 			f.usual = append(f.usual, addr.String())
 		default:
 			s.addUsualServer(f, line.at, addr.String())
@@ -193,7 +201,7 @@ func (s *site) forwardUnknownNames(f *forwarding) {
 		}
 	}
 	for _, n := range s.networks {
-		if name := n.found.GetDomain(); name != "" && f.usual != nil && !isWithin(name, settled...) {
+		if name := n.found.GetDomain(); name != "" && (f.usual != nil || f.followed) && !isWithin(name, settled...) {
 			f.zoneFor(s.domainAt(n.address).at, name).servers = []string{usualServers}
 		}
 	}
@@ -201,10 +209,17 @@ func (s *site) forwardUnknownNames(f *forwarding) {
 
 func (s *site) addZone(f *forwarding, z *zone) {
 	servers := z.servers
-	if slices.Contains(servers, usualServers) {
+	isUsual := slices.Contains(servers, usualServers)
+	if isUsual {
 		servers = f.usual
 	}
+	if isUsual && servers != nil && f.followed {
+		s.report(z.at, warning, "dnsmasq forwards unknown names under %s, so it is in dns.zones, with the resolvers that the machine has now; "+
+			"delete that zone if it has no names elsewhere", spec.Quote(z.domain))
+	}
 	switch {
+	case isUsual && servers == nil:
+		s.report(z.at, changed, "the resolvers for unknown names under %s are not known; if it has names elsewhere, put it in dns.zones", spec.Quote(z.domain))
 	case z.servers == nil && s.isOwnZone(z.domain):
 	case z.servers == nil:
 		s.report(z.at, skipped, "unknown names under %s are forwarded, since it is no network's domain; to block them, give dns_records the value 0.0.0.0", spec.Quote(z.domain))
@@ -217,7 +232,7 @@ func (s *site) addZone(f *forwarding, z *zone) {
 
 // isOwnZone reports whether the agent denies unknown names in a domain by itself.
 func (s *site) isOwnZone(domain string) bool {
-	return slices.ContainsFunc(s.Into.Networks(), func(n *spec.Network) bool {
+	return isWithin(domain, "localhost", "invalid", "onion") || slices.ContainsFunc(s.Into.Networks(), func(n *spec.Network) bool {
 		return isWithin(domain, n.Domain) || isWithin(domain, reverseZones(n.Subnet)...)
 	})
 }
@@ -237,6 +252,10 @@ func (s *site) addService() {
 			s.amend(n, port.at, &pb.Network{Dns: &pb.NetworkDns{Enabled: new(false)}})
 		case len(s.networks) > 1:
 			s.amend(n, port.at, &pb.Network{Dns: &pb.NetworkDns{Sees: []string{"*"}}})
+		}
+		dhcp := n.found.GetDhcp()
+		if dhcp != nil && dhcp.PushDns != nil && n.pool != nil && (n.found.GetDomain() != "" || dhcp.GetDnsSearch() != nil) {
+			s.report(n.pool.at, changed, "hosts that get no DNS server get no domain or search list either; for those, set dhcp.dns_servers and drop push_dns")
 		}
 	}
 }

@@ -48,7 +48,7 @@ func (all settings) texts() (texts []string) {
 // needless are the settings that are about dnsmasq as a program, or ask for what the agent always does.
 var needless = strings.Fields(`
 	user group pid-file keep-in-foreground no-daemon log-facility log-async quiet-dhcp quiet-dhcp6 quiet-ra enable-dbus enable-ubus
-	bind-interfaces bind-dynamic except-interface local-service no-poll clear-on-reload strict-order dns-forward-max edns-packet-max
+	bind-interfaces bind-dynamic local-service no-poll clear-on-reload strict-order dns-forward-max edns-packet-max
 	dhcp-authoritative dhcp-leasefile leasefile-ro dhcp-lease-max dhcp-no-override dhcp-fqdn dhcp-ignore-clid enable-ra`)
 
 // nearest says what comes closest to a setting that cannot be carried over.

@@ -20,10 +20,11 @@ import (
 // site is the state of an import that builds a whole spec. The spec so far is importer.Into.
 type site struct {
 	*importer
-	given    *pb.Spec // what the user has written
-	networks []*network
-	dhcp     *dhcpConfig
-	domains  []domain
+	given     *pb.Spec // what the user has written
+	networks  []*network
+	dhcp      *dhcpConfig
+	domains   []domain
+	listening listening
 }
 
 func (im *importer) buildSite() error {
@@ -141,7 +142,7 @@ func (s *site) clientOf(n *network, mac spec.MAC) client {
 func (s *site) ignoreHosts() {
 	var listed []spec.MAC
 	for who, e := range s.served {
-		if e.ignore || e.tags != nil {
+		if e.ignore || s.dhcp.ignored.all != nil {
 			listed = append(listed, who.mac)
 		}
 	}

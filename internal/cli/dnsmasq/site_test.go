@@ -81,11 +81,11 @@ reservations: [{name: a, network: app, mac: "@a"}]
 dns: {upstreams: [192.0.2.2], cache_size: 0}`,
 		},
 		{
-			name: "links with DNS alone", file: pool + "interface=wg0\ninterface=eth0\ninterface=gone",
+			name: "links with DNS alone", file: pool + "interface=eth1,wg0\ninterface=eth0\ninterface=gone",
 			want: dhcp + `}
   dns: {sees: ["*"]}
 - {name: wg0, interface: wg0, subnet: 10.8.0.0/24, address: 10.8.0.254, dhcp: {enabled: false}, dns: {sees: ["*"]}}`,
-			losses: []string{"3: skipped: networks[eth0].interface", `4: skipped: "gone" has no range`},
+			losses: []string{`3: skipped: "eth0" is the uplink`, `4: skipped: "gone" has no range`},
 		},
 		{
 			name: "IPv6", file: pool + "dhcp-range=::9,::99,constructor:eth1,slaac,64,12h\ndhcp-option=option6:dns-server,[::],[fd00::53]\ndhcp-option=option6:59,x\ndhcp-host=@a,a,[fd00::5]",
@@ -96,7 +96,7 @@ reservations: [{name: a, mac: "@a", ipv6: "fd00::5"}]`,
 		},
 		{
 			name: "ranges without an equal", want: dhcp + "}",
-			file:   "dhcp-range=tag:red,10.0.0.99,10.0.0.9,infinite\ndhcp-range=10.0.1.9,10.0.1.99\ndhcp-range=10.0.0.0,proxy\ndhcp-range=10.0.0.300,10.0.0.9",
+			file:   "dhcp-range=tag:red,10.0.0.99,10.0.0.9,infinite\ndhcp-range=tag:blue,10.0.1.9,10.0.1.99\ndhcp-range=10.0.0.0,proxy\ndhcp-range=10.0.0.300,10.0.0.9",
 			losses: []string{`1: changed: "tag:red"`, "1: warning: dhcp.lease_time cannot", "2: skipped: a network has one", "3: skipped: the agent is no proxy", `4: skipped: "10.0.0.300"`},
 		},
 		{
@@ -113,7 +113,7 @@ reservations: [{name: a, mac: "@a", ipv6: "fd00::5"}]`,
 			file: pool + "dhcp-option=encap:175,1,2\ndhcp-option=26,9\ndhcp-option=tag:r,6,10.0.0.53\ndhcp-option=tag:!r,224,1\ndhcp-option=option:what,1\ndhcp-host=@a,set:r,10.0.0.5",
 			want: dhcp + ", options: [{code: 224, hex: '01'}]}\nreservations: [{name: host-02000000000a, mac: '@a', ip: 10.0.0.5}]",
 			losses: []string{
-				"2: skipped: an option within", "3: skipped: networks[eth1].dhcp.mtu", "4: skipped: reservations[host-02000000000a].options[0].code",
+				"2: skipped: an option within", "3: skipped: networks[eth1].dhcp.mtu", "4: skipped: option 6 cannot differ",
 				`5: changed: "host-02000000000a" gets this option too`, `6: skipped: "what"`,
 			},
 		},
@@ -124,7 +124,30 @@ reservations: [{name: a, mac: "@a", ipv6: "fd00::5"}]`,
 		},
 		{
 			name: "a domain that is not local", file: pool + "domain=example.com",
-			want: dhcp + "}\n  domain: example.com\ndns: {zones: [{domain: example.com, upstreams: [192.0.2.53]}]}",
+			want:   dhcp + "}\n  domain: example.com\ndns: {zones: [{domain: example.com, upstreams: [192.0.2.53]}]}",
+			losses: []string{`2: warning: dnsmasq forwards unknown names under "example.com"`},
+		},
+		{
+			name: "ranges that dnsmasq does not serve", file: pool + "except-interface=wg*\ndhcp-range=10.8.0.9,10.8.0.99\ndhcp-range=192.0.2.9,192.0.2.99", want: dhcp + "}",
+			losses: []string{`3: skipped: dnsmasq does not listen on "wg0"`, `4: skipped: the range is on "eth0", which has the default route`},
+		},
+		{
+			name: "the pool of strangers", file: "dhcp-range=tag:known,10.0.1.9,10.0.1.99\ndhcp-range=tag:!known,10.0.0.9,10.0.0.99", want: dhcp + "}",
+			losses: []string{"1: skipped: a network has one dhcp.pool"},
+		},
+		{
+			name: "only some hosts, or only firmware", file: pool + "dhcp-ignore=tag:!ok\ndhcp-vendorclass=set:ok,PXEClient\ndhcp-host=@a,a,10.0.0.5\ndhcp-host=@b,set:ok,b,10.0.0.6",
+			want:   dhcp + ", dynamic: false, ignore: ['@a'], push_hostname: true}\nreservations: [{name: b, mac: '@b', ip: 10.0.0.6}]",
+			losses: []string{"2: changed: dhcp-ignore cannot go by what a client sends"},
+		},
+		{
+			name: "what a field cannot withhold", file: pool + "dhcp-match=set:bios,93,0\ndhcp-boot=tag:bios,pxelinux.0\ndhcp-option=3,10.0.0.1,10.0.0.3\ndhcp-option=6\ndhcp-option=119,x.example",
+			want:   dhcp + ", push_dns: false, dns_search: [x.example], boot: {file: pxelinux.0}}",
+			losses: []string{"1: changed: hosts that get no DNS server", "3: changed: a firmware that dnsmasq gives no file", "4: changed: hosts get only the first router"},
+		},
+		{
+			name: "blocks come last, and stock names not at all", file: pool + "127.0.0.1 localhost\n127.0.1.1 gw\n0.0.0.0 ads.example\naddress=/*.a.example/10.0.0.5",
+			want: dhcp + "}\ndns_records: [{name: any.a.example, host: '*.a.example', type: A, values: [10.0.0.5]}, {name: ads.example, host: ads.example, type: A, values: [0.0.0.0]}]",
 		},
 		{
 			name: "resolvers", file: pool + "resolv-file=/etc/upstream\nserver=fd09::1#5353\nlocal=/ads.example/\nserver=10.0.0.1\nenable-tftp\nuser=nobody\nfrob",
@@ -142,7 +165,7 @@ dns_records:
 - {name: ptr.a.example, host: 5.0.0.10.in-addr.arpa, type: PTR, values: [a.example]}
 - {name: gw.example, host: gw.example, type: A, values: [10.0.0.1]}
 - {name: ptr.gw.example, host: 1.0.0.10.in-addr.arpa, type: PTR, values: [gw.example]}`,
-			losses: []string{"2: skipped: dns_records[record].host", "2: skipped: dns_records[any].host", "3: skipped: dns_records cannot deny", "5: skipped: dns_records[a.example-2].host"},
+			losses: []string{"2: skipped: dns_records has no wildcard", "3: skipped: dns_records cannot deny", "5: skipped: dns_records[a.example-2].host"},
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -193,7 +216,7 @@ func TestLossesAreSummarisedByKind(t *testing.T) {
 		"line 1027: skipped: dns.zones is at its limit of 1024 (and 7 more like it: line 1028; line 1029; line 1030; line 1031; line 1032; ...)",
 		`line 1035: changed: "1h" is left out: the lease time is the network's dhcp.lease_time (and 1 more like it: line 1036)`,
 	}
-	if diff := cmp.Diff(want, Summarise(result.Losses)[1:]); diff != "" {
+	if diff := cmp.Diff(want, Summarise(result.Losses)[2:]); diff != "" {
 		t.Errorf("the summary (-want +got):\n%s", diff)
 	}
 }

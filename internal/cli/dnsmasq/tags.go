@@ -55,7 +55,7 @@ func parseRule(s setting) *rule {
 	}
 }
 
-// rules are filed under a tag that they need, or "", so that a client costs only the rules that may concern it.
+// rules are filed under the rarest tag that they need, or "", so that a client costs only the rules that may concern it.
 type rules struct {
 	all   []*rule
 	byTag map[tag][]*rule
@@ -64,7 +64,7 @@ type rules struct {
 func (rs *rules) add(r *rule) {
 	var key tag
 	for _, t := range r.condition {
-		if _, isNegated := t.negated(); !isNegated {
+		if _, isNegated := t.negated(); !isNegated && (key == "" || len(rs.byTag[t]) < len(rs.byTag[key])) {
 			key = t
 		}
 	}

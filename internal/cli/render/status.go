@@ -2,6 +2,7 @@ package render
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,7 +18,7 @@ func (v View) Status(s *pb.Status) string {
 	for _, l := range lists(s) {
 		blocks = append(blocks, v.list(l))
 	}
-	blocks = append(blocks, v.routes(s)+v.counters(s)+v.notes(s)+v.Warnings(s))
+	blocks = append(blocks, v.routes(s)+v.firewall(s)+v.counters(s)+v.notes(s)+v.Warnings(s))
 	return strings.Join(slices.DeleteFunc(blocks, func(b string) bool { return b == "" }), "\n")
 }
 
@@ -86,6 +87,39 @@ func (v View) routes(s *pb.Status) string {
 		}
 	}
 	return b.String()
+}
+
+// firewall gives the defaults that are closed, the exemptions from NAT, and what the names in rules stand for.
+func (v View) firewall(s *pb.Status) string {
+	var b strings.Builder
+	f := s.GetFirewall()
+	if slices.Contains([]string{f.GetDefaultIngress(), f.GetDefaultEgress(), f.GetDefaultLocal()}, "drop") {
+		fmt.Fprintf(&b, "by default: ingress %s, egress %s, local %s\n", Line(f.GetDefaultIngress()), Line(f.GetDefaultEgress()), Line(f.GetDefaultLocal()))
+	}
+	for _, n := range s.GetNetworks() {
+		if exempt := n.GetEffective().GetNat().GetExempt(); len(exempt) > 0 {
+			fmt.Fprintf(&b, "exempt from NAT: %s, for %s\n", v.few(exempt), Line(n.GetName()))
+		}
+	}
+	named := map[string]string{}
+	for _, r := range s.GetFirewallRules() {
+		for _, host := range r.GetHosts() {
+			named[host.GetReservation()] = host.GetReservation() + " is " + orElse(strings.Join(host.GetIps(), " "), "nowhere")
+		}
+	}
+	if len(named) > 0 {
+		fmt.Fprintf(&b, "in rules: %s\n", v.few(slices.Sorted(maps.Values(named))))
+	}
+	return b.String()
+}
+
+// few joins the start of a list, unless all is asked for.
+func (v View) few(items []string) string {
+	const most = 4
+	if len(items) <= most || v.All {
+		return Line(strings.Join(items, ", "))
+	}
+	return fmt.Sprintf("%s and %d more (--all lists them)", Line(strings.Join(items[:most], ", ")), len(items)-most)
 }
 
 // counters gives the counters that are in no table, if they are above zero.

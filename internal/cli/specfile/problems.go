@@ -106,6 +106,9 @@ func (ps *problems) unknownKey(key *yaml.Node, at *path, fields protoreflect.Fie
 func describe(node *yaml.Node) string {
 	switch node.Kind {
 	case yaml.MappingNode:
+		if len(node.Content) == 2 && (node.Content[0].Value == "reservation" || node.Content[0].Value == "network") {
+			return "keys and values; a name in a rule has no space after its colon"
+		}
 		return "keys and values"
 	case yaml.SequenceNode:
 		return "a list"
