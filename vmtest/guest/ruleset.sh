@@ -40,7 +40,7 @@ check 'a rule with hundreds of addresses and ports matches just those' <<'END'
 	serve outside TCP4-LISTEN:1600
 	serve outside TCP4-LISTEN:1601
 	edit '.firewall_rules += [{name: "long", direction: "egress", action: "reject", protocol: "both",
-		sources: [range(20; 60; 2) | "10.77.0.\(.)"],
+		sources: ([range(22; 60; 2) | "10.77.0.\(.)"] + ["reservation:db"]),
 		destinations: ([range(200) | "198.18.\(.).0/25", "2001:db8:\(. + 1)::/64"] + ["203.0.113.1"]),
 		ports: [range(1000; 3400; 2) | tostring]}]'
 	prints 'Connection refused' call db $stranger:1600
