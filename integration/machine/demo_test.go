@@ -14,7 +14,8 @@ func demoAs(gw *Gateway, user *syscall.Credential) {
 	t := gw.T
 	t.Helper()
 	machine := func() string {
-		return gw.Run("ip", "-4", "address") + gw.Run("nft", "list", "ruleset") + gw.Run("findmnt")
+		mounts := gw.Run("sh", "-c", "findmnt --raw | grep -v ^/run/Test") // other tests mount disks there meanwhile
+		return gw.Run("ip", "-4", "address") + gw.Run("nft", "list", "ruleset") + mounts
 	}
 	before := machine()
 
