@@ -16,6 +16,7 @@ import (
 func cachingFixture(t *testing.T, up *upstream) (f fixture, pass func(time.Duration)) {
 	t.Helper()
 	f = newFixture(t)
+	f.upstreams.patience = time.Hour
 	var elapsed atomic.Int64
 	f.cache.now = func() time.Time { return time.Unix(0, elapsed.Load()) }
 	if failures := f.Configure(configOf([]Network{app(), web()}, 10, up.at)); len(failures) > 0 {
@@ -155,7 +156,6 @@ func TestIdenticalQueriesInFlightGoUpstreamOnce(t *testing.T) {
 		return records(1)(q)
 	})
 	f, _ := cachingFixture(t, up)
-	f.upstreams.patience = time.Hour
 
 	var conns []*dns.Conn
 	for i := range 20 {
