@@ -83,10 +83,14 @@ func (h *Host) RemoveAddresses(keep func(plan.Address) bool) error {
 	// The last goes first: removing a subnet's first address makes the kernel promote the next.
 	slices.SortFunc(unwanted, compareAddresses)
 	var errs []error
+	links := map[ruleset.Link]bool{}
 	for _, a := range slices.Backward(unwanted) {
 		h.progress()
 		errs = append(errs, h.removeAddress(a))
+		links[a.Link] = true
 	}
+	// A link's routes go with its last address, and putting those back is no drift.
+	maps.DeleteFunc(h.routed, func(r plan.Route, _ bool) bool { return links[r.Link] })
 	return errors.Join(errors.Join(errs...), h.Refresh())
 }
 

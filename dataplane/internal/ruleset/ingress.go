@@ -128,6 +128,10 @@ func (j *judgement) translate(c class, target netip.AddrPort) Step {
 	}
 	j.DNAT = target
 	j.Out = out
+	if j.From != nil && j.NetworkOn(out) == nil { // a stray route takes the hairpin out of the networks, where other rules apply too
+		j.packet.Destination = target
+		return j.newFlow()
+	}
 	j.SNAT = j.hairpinSource()
 	return step
 }
