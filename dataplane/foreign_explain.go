@@ -47,6 +47,7 @@ func (r *Result) foreignObstacles(first ruleset.Packet, v *ruleset.Verdict, rout
 		return append(found, dropObstacles(r.foreign.Drops(foreign.Input, routed))...)
 	}
 	found = append(found, dropObstacles(r.foreign.Drops(foreign.Forward, routed))...)
+	found = append(found, r.droppedReplies(routed)...)
 
 	isExempt := v.Direction == spec.Egress && v.From.NAT.Exempt.Contains(routed.Destination.Addr())
 	leaving := routed
@@ -59,6 +60,22 @@ func (r *Result) foreignObstacles(first ruleset.Packet, v *ruleset.Verdict, rout
 		}
 	}
 	return append(found, dropObstacles(r.dropsAround(foreign.Postrouting, *nftables.ChainPriorityNATSource, routed, leaving))...)
+}
+
+// droppedReplies names the chains that let a routed packet through, but not its replies.
+func (r *Result) droppedReplies(routed foreign.Packet) (found []*problem.Problem) {
+	reply := routed
+	reply.State = foreign.Established
+	reply.In, reply.Out = routed.Out, routed.In
+	reply.Source, reply.Destination = routed.Destination, routed.Source
+	reply.ICMPType, reply.ICMPCode = 0, 0
+	blamed := r.foreign.Drops(foreign.Forward, routed)
+	for _, e := range r.foreign.Drops(foreign.Forward, reply) {
+		if e.MustDrop() && !slices.ContainsFunc(blamed, func(other foreign.Effect) bool { return other.Chain == e.Chain }) {
+			found = append(found, problem.Warning(problem.ForeignDropPolicy, "%s drops its replies", e.Chain))
+		}
+	}
+	return found
 }
 
 // dropsAround is Drops for a hook at which the kernel translates the packet, at the given priority.

@@ -29,8 +29,8 @@ type pass struct {
 	*Dataplane
 	Goal
 
-	upgrading   bool // the table in the kernel is an earlier release's
-	walkedFlows bool
+	upgrading bool // the table in the kernel is an earlier release's
+	judged    flows.Tally
 
 	// Failures that hold back only their own link.
 	uplinkErr   error
@@ -57,7 +57,7 @@ func (p *pass) run() error {
 		return err
 	}
 	uplink, public := p.host.Machine().PublicAddresses(p.Delta.New.Uplink())
-	p.uplinkErr = p.withdrawFrom(uplink, public)
+	p.uplinkErr = p.host.RemoveAddresses(keptOn(uplink, public))
 
 	// The rules are made for the public addresses that are about to come.
 	missing := p.host.Machine().Missing(public)
@@ -86,10 +86,10 @@ func (p *pass) run() error {
 	return p.reconcileFlows()
 }
 
-// withdrawFrom removes the agent's addresses from one link, but for the wanted ones.
-func (p *pass) withdrawFrom(link ruleset.Link, wanted []plan.Address) error {
+// keptOn matches the wanted addresses of one link, and all of any other.
+func keptOn(link ruleset.Link, wanted []plan.Address) func(plan.Address) bool {
 	isWanted := among(wanted)
-	return p.host.RemoveAddresses(func(a plan.Address) bool { return a.Link != link || isWanted(a) })
+	return func(a plan.Address) bool { return a.Link != link || isWanted(a) }
 }
 
 func among(addresses []plan.Address) func(plan.Address) bool {
@@ -100,13 +100,17 @@ func among(addresses []plan.Address) func(plan.Address) bool {
 	return func(a plan.Address) bool { return set[a] }
 }
 
+func (d *Dataplane) nextPlan(goal Goal, machine *plan.Machine, lookup plan.Lookup) (*plan.Plan, *ruleset.Change) {
+	listeners, _ := d.host.SteadyListeners()
+	return d.plan.Next(plan.Input{
+		Delta: goal.Delta, Machine: machine, RunsIPv6: d.host.RunsIPv6, Lookup: lookup,
+		Listeners: listeners, Hosts: goal.Hosts, Rerouted: goal.Rerouted,
+	})
+}
+
 // replan brings the plan up to date with the goal and a machine.
 func (p *pass) replan(machine *plan.Machine) *ruleset.Change {
-	listeners, _ := p.host.SteadyListeners()
-	next, change := p.plan.Next(plan.Input{
-		Delta: p.Delta, Machine: machine, RunsIPv6: p.host.RunsIPv6, Lookup: p.host.Lookup,
-		Listeners: listeners, Hosts: p.Hosts, Rerouted: p.Rerouted,
-	})
+	next, change := p.nextPlan(p.Goal, machine, p.host.Lookup)
 	p.plan = next
 	p.review = p.review.Next(change)
 	if change.StopsDraining() {
@@ -211,7 +215,7 @@ func (p *pass) reconcileFlows() error {
 	tableWasStale := p.commits > 0 && !p.upgrading
 	mayBeHidden := p.upgrading || p.others.haveTranslatedInward() && !p.others.translatesInward()
 	var err error
-	p.walkedFlows, err = p.flows.Reconcile(flows.Job{
+	p.judged, err = p.flows.Reconcile(flows.Job{
 		Policy: p.plan.Policy, Departed: p.Departed, OwnsDNAT: tableWasStale || !mayBeHidden, MaySend: p.others.maySend,
 	})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/gwagent/gwagent/dataplane/internal/flows"
 	"github.com/gwagent/gwagent/dataplane/internal/foreign"
 	"github.com/gwagent/gwagent/dataplane/internal/plan"
 	"github.com/gwagent/gwagent/dataplane/internal/ruleset"
@@ -29,9 +30,9 @@ type Result struct {
 	// Refusal is why the policy is not in force. It fails the rules, and all else that has not failed already.
 	Refusal *problem.Problem
 
-	Drift       []string // outside changes that the pass undid
-	Commits     int
-	WalkedFlows bool
+	Drift   []string // outside changes that the pass undid
+	Commits int
+	Flows   flows.Tally
 
 	plan     *plan.Plan
 	review   *ruleset.Review
@@ -61,7 +62,7 @@ type Network struct {
 func (p *pass) result(err error) *Result {
 	r := &Result{
 		Uplink: p.plan.Uplink, Refusal: refusal(err),
-		Drift: append(p.drift, p.host.TakeDrift()...), Commits: p.commits, WalkedFlows: p.walkedFlows,
+		Drift: append(p.drift, p.host.TakeDrift()...), Commits: p.commits, Flows: p.judged,
 		plan: p.plan, review: p.review, machine: p.host.Machine(), foreign: p.others.rules,
 		heldBack: map[*spec.Network]*problem.Problem{}, translatesInward: p.others.warnsOfInwardTranslation(),
 	}
@@ -81,12 +82,16 @@ func (p *pass) result(err error) *Result {
 		}
 		r.Networks = append(r.Networks, r.readBack(n, installed))
 	}
-	r.wayOut = map[spec.Family][]*problem.Problem{
-		spec.IPv4: p.plan.WayOutWarnings(r.machine, spec.IPv4),
-		spec.IPv6: p.plan.WayOutWarnings(r.machine, spec.IPv6),
-	}
-	r.Warnings = slices.Concat(r.wayOut[spec.IPv4], r.wayOut[spec.IPv6], p.plan.SubnetWarnings(r.machine, p.host.Lookup), p.warnings(r))
+	p.addWarnings(r)
 	return r
+}
+
+func (d *Dataplane) addWarnings(r *Result) {
+	r.wayOut = map[spec.Family][]*problem.Problem{
+		spec.IPv4: r.plan.WayOutWarnings(r.machine, spec.IPv4),
+		spec.IPv6: r.plan.WayOutWarnings(r.machine, spec.IPv6),
+	}
+	r.Warnings = slices.Concat(r.wayOut[spec.IPv4], r.wayOut[spec.IPv6], r.plan.SubnetWarnings(r.machine, d.host.Lookup), d.warnings(r))
 }
 
 func refusal(err error) *problem.Problem {

@@ -11,6 +11,7 @@ import (
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
 	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/problem"
+	"github.com/gwagent/gwagent/internal/sorted"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -27,6 +28,8 @@ type Hosts struct {
 	fileLoss error // why the stored leases were lost
 	storeErr error // why leases cannot be stored
 	notices  map[noticeKey]*problem.Problem
+	former   sorted.Map[netip.Addr, formerHolder]
+	refusals sorted.Map[spec.Name, []Refusal]
 
 	clock clock
 	links *linkSet
@@ -62,7 +65,11 @@ func (h *Hosts) isAnothers(addr netip.Addr, host lease.Host) bool {
 // Locate returns where traffic for a reservation's host should go: the address that
 // it holds or, failing that, its reserved one, unless another machine has that.
 func (h *Hosts) Locate(r *spec.Reservation, family spec.Family) netip.Addr {
-	return h.locate(hostOf(r, family))
+	located := h.locate(hostOf(r, family))
+	if located.IsValid() && !r.Network.Contains(located) { // under a previewed gateway that renumbers the network
+		return h.gateway.Address(r, family)
+	}
+	return located
 }
 
 func (h *Hosts) locate(host lease.Host) netip.Addr {
@@ -143,7 +150,7 @@ func (h *Hosts) Health() Health {
 	}
 	for _, n := range h.gateway.Networks() {
 		for _, family := range n.Families() {
-			if pool := health.Pools[scopeOf(n, family)]; pool.Exhausted {
+			if pool := health.Pools[scopeOf(n, family)]; pool != nil && pool.Exhausted { // a gateway that is only previewed has no pools yet
 				warn(problem.PoolExhausted, "network %s has no free IPv%d address for a new host%s", n.Name, family, blameFor(pool))
 			}
 		}

@@ -37,6 +37,8 @@ type responder struct {
 	noticed   map[noticeKey]noticeTimes
 	tickEvery time.Duration
 
+	lastDeparture Instant
+
 	// The results of the update that is under way.
 	nextHosts *Hosts // nil unless it differs from the published view
 	outbox    outbox
@@ -124,6 +126,9 @@ func (r *responder) takeWork(now Instant) {
 		for _, impostor := range work.Impostors {
 			r.noticeImpostor(now, impostor)
 		}
+		for _, e := range work.Events {
+			r.noteDeparture(now, e)
+		}
 		if len(work.Rerouted) > 0 {
 			r.editHosts().noteRerouted(work.Rerouted)
 		}
@@ -172,8 +177,12 @@ func (r *responder) receive(now Instant, host lease.Host, req request) {
 // wake tries to answer the host's waiting request, if it has one.
 func (r *responder) wake(now Instant, host lease.Host) {
 	w, ok := r.waiting[host]
-	if !ok || r.ignores(host) {
+	if !ok {
+		return
+	}
+	if r.ignores(host) {
 		delete(r.waiting, host)
+		r.noteRefusal(now, host, problem.Ignored)
 		return
 	}
 	reply, wait := w.answer(r, now)
@@ -182,6 +191,9 @@ func (r *responder) wake(now Instant, host lease.Host) {
 	}
 	if !wait {
 		delete(r.waiting, host)
+	}
+	if reason := r.book.WhyNoAddress(host); reason != "" {
+		r.noteRefusal(now, host, reason)
 	}
 	if reply != nil {
 		r.outbox.replies = append(r.outbox.replies, reply)

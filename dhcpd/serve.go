@@ -2,10 +2,12 @@ package dhcpd
 
 import (
 	"fmt"
+	"io"
 	"maps"
 	"sync"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/ra"
+	"github.com/gwagent/gwagent/dhcpd/internal/wire"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -54,6 +56,29 @@ func (s *Server) Serve(links map[spec.Name]Link) map[spec.Name]error {
 		}
 	}
 	return failures
+}
+
+// Try returns why a network could not be served on a link, as far as its ports tell. It keeps nothing open.
+func (s *Server) Try(n *spec.Network, on Link) error {
+	holds := func(family spec.Family) bool {
+		for scope, l := range s.links.all() {
+			if l.index == on.Index && scope.Family == family && (family == spec.IPv4 || l.hasPort6.Load()) {
+				return true
+			}
+		}
+		return false
+	}
+	for family, hold := range map[spec.Family]func(int) (io.Closer, error){spec.IPv4: wire.HoldPort4, spec.IPv6: wire.HoldPort6} {
+		if !n.DHCP.Enabled || family == spec.IPv6 && !on.IPv6 || holds(family) {
+			continue
+		}
+		port, err := hold(on.Index)
+		if err != nil {
+			return err
+		}
+		_ = port.Close()
+	}
+	return nil
 }
 
 // Broken reports whether a socket has failed, which Serve mends.

@@ -94,6 +94,23 @@ func Open(stateDir string, expectsFile bool, log *slog.Logger, events Events) *S
 
 func (s *Server) records() []lease.Record { return inspect(s.responder, (*lease.Book).Records) }
 
+// FileName is that of the lease file in the state directory.
+const FileName = leasedb.FileName
+
+// Image returns the bytes of a lease file that holds the leases as they are now.
+func (s *Server) Image() ([]byte, error) { return leasedb.Image(s.records(), s.clock.epoch()) }
+
+// CheckFile returns why the lease file in a directory cannot be used, if it cannot.
+func CheckFile(dir string) error {
+	file, _, err := leasedb.Open(dir, time.Now)
+	return errors.Join(err, file.Close())
+}
+
+// Revoke takes back the lease on an address.
+func (s *Server) Revoke(addr netip.Addr) {
+	s.update(func(now Instant) { s.responder.book.Revoke(now, addr) })
+}
+
 func newServer(log *slog.Logger, events Events, clock clock, records []lease.Record, commit func([]lease.Write) error) *Server {
 	s := &Server{
 		links:      &linkSet{},

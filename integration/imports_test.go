@@ -21,7 +21,7 @@ const module = "github.com/gwagent/gwagent/"
 var layers = [][]string{
 	{"proto", "internal/problem", "internal/sorted"},
 	{"internal/spec"},
-	{"dataplane", "dhcpd", "internal/dnsd", "internal/precheck", "internal/store"},
+	{"dataplane", "dhcpd", "internal/dnsd", "internal/flowlog", "internal/precheck", "internal/store"},
 	{"internal/status"},
 	{"internal/agent"},
 	{"internal/api", "internal/metrics", "internal/cli"},

@@ -26,6 +26,8 @@ func newExplainCommand() *cobra.Command {
 	flags.Uint32Var(&request.IcmpCode, "icmp-code", 0, "the ICMP `code`")
 	icmpType := flags.Uint32("icmp-type", 0, "the ICMP `type` (default: an echo request)")
 	asJSON := flags.Bool("json", false, "print the response as JSON")
+	completeKeywords(cmd, "protocol", "tcp", "udp", "icmp")
+	c.completeFlag(cmd, "from", leasedAddresses)
 	for _, name := range []string{"protocol", "from", "to"} {
 		cobra.CheckErr(cmd.MarkFlagRequired(name))
 	}

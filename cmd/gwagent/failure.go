@@ -44,6 +44,8 @@ func (c *client) friendlyError(err error) error {
 		return c.unreachable(s.Message())
 	case codes.DeadlineExceeded:
 		return c.noAnswer()
+	case codes.Unimplemented:
+		return fmt.Errorf("the agent at %s is too old for this; upgrade it", c.where())
 	case codes.Canceled:
 		return errInterrupted
 	default:
@@ -96,7 +98,7 @@ func cause(message string) string {
 func outcomeUnknown(err error) bool {
 	s := status.Convert(err)
 	switch s.Code() {
-	case codes.InvalidArgument, codes.FailedPrecondition, codes.Aborted:
+	case codes.InvalidArgument, codes.FailedPrecondition, codes.Aborted, codes.NotFound, codes.Unimplemented:
 		return false
 	default:
 		return !strings.HasPrefix(s.Message(), "connection error:") // it was never sent

@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/gwagent/gwagent/internal/cli/render"
 	"github.com/gwagent/gwagent/internal/cli/specfile"
@@ -19,10 +21,17 @@ func newGetCommand() *cobra.Command {
 	}
 	c := newClient(cmd, askTimeout)
 	asJSON := cmd.Flags().Bool("json", false, "print JSON instead of YAML")
+	generation := c.addGenerationFlag(cmd, "print generation `n` of the history")
+	pins := cmd.Flags().Bool("pins", false, "write each address that the agent has pinned into its reservation")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return c.run(cmd, func(ctx context.Context) error {
-			stored, err := c.GetSpec(ctx, &pb.GetSpecRequest{})
+			if *generation != 0 || *pins { // which the first release would ignore
+				if _, err := c.ListRevisions(ctx, &pb.ListRevisionsRequest{Path: "uplink"}); status.Code(err) == codes.Unimplemented {
+					return c.friendlyError(err)
+				}
+			}
+			stored, err := c.GetSpec(ctx, &pb.GetSpecRequest{Generation: *generation, WithPins: *pins})
 			switch {
 			case err != nil:
 				return c.friendlyError(err)

@@ -7,15 +7,42 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/gwagent/gwagent/internal/cli/render"
+	"github.com/gwagent/gwagent/internal/cli/specfile"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // specFile is the value of -f: a path, or "-" for standard input.
 type specFile string
 
-func addFileFlag(cmd *cobra.Command) *specFile {
+// addFileFlag also lets the file be the command's argument. Unless one of the other flags is given, it is required.
+func addFileFlag(cmd *cobra.Command, unless ...string) *specFile {
 	path := cmd.Flags().StringP("file", "f", "", "the spec, a YAML or JSON `file`; - is standard input")
-	cobra.CheckErr(cmd.MarkFlagRequired("file"))
+	cobra.CheckErr(cmd.MarkFlagFilename("file", "yaml", "yml", "json"))
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		given := len(args)
+		for _, name := range append(unless, "file") {
+			if cmd.Flags().Changed(name) {
+				given++
+			}
+		}
+		if given != 1 {
+			return fmt.Errorf("give one spec file, as in \"%s -f gateway.yaml\"", cmd.CommandPath())
+		}
+		if len(args) == 1 {
+			*path = args[0]
+		}
+		return nil
+	}
 	return (*specFile)(path)
+}
+
+// read parses the file, and prints its warnings.
+func (f specFile) read(cmd *cobra.Command) (*pb.Spec, error) {
+	return readSpec(cmd, f, func(r io.Reader) (*pb.Spec, error) {
+		return specfile.ReadAndWarn(r, func(line string) { cmd.PrintErrln("warning:", render.Line(line)) })
+	})
 }
 
 func (f specFile) String() string {

@@ -23,6 +23,9 @@ func newLeasesCommand() *cobra.Command {
 	flags.StringVar(&request.Mac, "mac", "", "only leases of the host with this `MAC`")
 	flags.StringVar(&request.Ip, "ip", "", "only leases within this `address` or CIDR")
 	flags.BoolVar(&request.MovingOnly, "moving", false, "only leases whose host has to move")
+	c.completeFlag(cmd, "network", networkNames)
+	c.completeFlag(cmd, "mac", leasingMACs)
+	c.completeFlag(cmd, "ip", leasedAddresses)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return c.run(cmd, func(ctx context.Context) error {

@@ -33,7 +33,11 @@ func outputOf(cmd *cobra.Command) *output {
 func (o *output) live() bool { return o.terminal != nil && os.Getenv("TERM") != "dumb" }
 
 func (o *output) view() render.View {
-	return render.View{Now: time.Now(), Color: o.live() && os.Getenv("NO_COLOR") == ""}
+	view := render.View{Now: time.Now(), Color: o.live() && os.Getenv("NO_COLOR") == ""}
+	if o.terminal != nil {
+		view.Width, _, _ = term.GetSize(int(o.terminal.Fd())) // 0 if it is unknown
+	}
+	return view
 }
 
 // height returns how many lines can be redrawn: those above the cursor's.

@@ -1,13 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"os"
+	"os/signal"
+	"path/filepath"
 	"runtime"
 	"syscall"
 
@@ -16,7 +20,7 @@ import (
 
 	"github.com/gwagent/gwagent/internal/agent"
 	"github.com/gwagent/gwagent/internal/api"
-	"github.com/gwagent/gwagent/internal/cli/specfile"
+	"github.com/gwagent/gwagent/internal/flowlog"
 	"github.com/gwagent/gwagent/internal/metrics"
 	"github.com/gwagent/gwagent/internal/mtls"
 )
@@ -26,7 +30,7 @@ type runner struct {
 	stateDir, initialSpec       string
 	listen, cert, key, clientCA string
 	clientNames                 []string
-	metricsListen               string
+	metricsListen, flowLog      string
 	ownTable                    bool
 
 	log *slog.Logger
@@ -50,6 +54,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&r.clientCA, "tls-client-ca", "", "the CA of callers' certificates, a PEM `file`")
 	flags.StringSliceVar(&r.clientNames, "tls-client-name", nil, "admit only certificates with this `name`; may be repeated")
 	flags.StringVar(&r.metricsListen, "metrics-listen", "", "serve Prometheus metrics at `host:port`, over plain HTTP")
+	flags.StringVar(&r.flowLog, "flow-log", defaultFlowLog(), "write the flow log, if the spec asks for one, to this `file`; - is standard output")
 	flags.BoolVar(&r.ownTable, "own-table", false, "let no other program change or flush the agent's nftables table (Linux 6.9 or later)")
 	return cmd
 }
@@ -77,7 +82,7 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 
 	watchdog := newWatchdog(r.log)
 	// The TCP port is taken first, so that the first pass already keeps forwards off it.
-	config := agent.Config{StateDir: r.stateDir, Version: version, OwnTable: r.ownTable, Log: r.log, Heartbeat: watchdog.heartbeat}
+	config := agent.Config{StateDir: r.stateDir, Version: version, OwnTable: r.ownTable, Log: r.log, Heartbeat: watchdog.heartbeat, FlowLog: r.flowLogOutput()}
 	var listeners []net.Listener
 	if r.listen != "" {
 		listener, err := listenEarly(cmd.Context(), r.listen)
@@ -124,6 +129,19 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	return group.Wait()
 }
 
+// defaultFlowLog is in the directory that systemd has made for the unit.
+func defaultFlowLog() string {
+	return filepath.Join(cmp.Or(os.Getenv("LOGS_DIRECTORY"), "/var/log/gwagent"), "flows.log")
+}
+
+func (r *runner) flowLogOutput() io.WriteCloser {
+	if r.flowLog != "-" {
+		return flowlog.File(r.flowLog)
+	}
+	signal.Ignore(syscall.SIGPIPE) // or a reader that goes away would end the agent
+	return os.Stdout
+}
+
 // leaveRoomForPackets gives Go a few more threads than a small VM has cores. With only two, a
 // write and the garbage collector can occupy both, and a DHCP packet then waits up to 10 ms
 // to be noticed. With a spare one, the kernel wakes its reader at once.
@@ -161,7 +179,7 @@ func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *ag
 	if r.initialSpec == "" || !a.IsNew() {
 		return nil
 	}
-	source, err := readSpec(cmd, specFile(r.initialSpec), specfile.Read)
+	source, err := specFile(r.initialSpec).read(cmd)
 	if err != nil {
 		return err
 	}

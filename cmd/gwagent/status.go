@@ -27,11 +27,16 @@ to test for convergence, use wait.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		out := outputOf(cmd)
 		gap := "" // a blank line between one status and the next
+		var stored *pb.GetSpecResponse
 		show := func(s *pb.Status) error {
 			if *asJSON {
 				return out.printJSON(render.JSON{OneLine: *watch}, s)
 			}
+			if stored.GetGeneration() != s.GetGeneration() || stored.GetStoreId() != s.GetStoreId() {
+				stored = c.specIfAny(cmd.Context())
+			}
 			view := out.view()
+			view.Spec = stored.GetSpec()
 			view.All = *all
 			text := gap + view.Status(s)
 			gap = "\n"
@@ -49,6 +54,14 @@ to test for convergence, use wait.`,
 		})
 	}
 	return cmd
+}
+
+// specIfAny returns nil if the agent does not give it, which is no reason to withhold the status.
+func (c *client) specIfAny(ctx context.Context) *pb.GetSpecResponse {
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(c.timeout))
+	defer cancel()
+	stored, _ := c.GetSpec(ctx, &pb.GetSpecRequest{})
+	return stored
 }
 
 // watch shows each status until interrupted. Only the first must come within the

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gwagent/gwagent/internal/cli/render"
-	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 func newWaitCommand() *cobra.Command {
@@ -30,7 +29,7 @@ waits for an agent that is not up yet, restarts, or has no spec.`,
 
 // awaitConvergence shows progress until the gateway has converged. Given a
 // write, it ignores the statuses from before that write.
-func (c *client) awaitConvergence(ctx context.Context, out *output, write *pb.ApplyResponse) error {
+func (c *client) awaitConvergence(ctx context.Context, out *output, write render.Write) error {
 	tick := time.NewTicker(time.Second) // for the countdowns
 	defer tick.Stop()
 
@@ -53,7 +52,9 @@ func (c *client) awaitConvergence(ctx context.Context, out *output, write *pb.Ap
 				return errors.New("the agent now has another store, which lacks this write: apply it again")
 			case event.status.GetReason() != "": // such as an unreadable store, whose generation is unknown
 				latest = event
-			case event.status.GetGeneration() >= write.GetGeneration():
+			case write != nil && write.GetStatus().GetConfirmDeadline() != nil && event.status.GetGeneration() > write.GetGeneration():
+				return errors.New(`a later generation has replaced this one; "gwagent history" says whether it was undone`)
+			case write == nil || event.status.GetGeneration() >= write.GetGeneration():
 				latest = event
 			}
 		}

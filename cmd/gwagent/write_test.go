@@ -90,5 +90,5 @@ func TestCheck(t *testing.T) {
 	}
 	invoke(t, "check", "-f", "bad.yaml").exits(1, "bad.yaml is not a valid spec:\n", "uplink.mac: ", "dns.upstreams")
 	invoke(t, "check", "-f", "absent.yaml").exits(1, "absent.yaml: no such file")
-	invoke(t, "check").exits(1, `"file" not set`)
+	invoke(t, "check").exits(1, "give one spec file")
 }

@@ -45,6 +45,9 @@ func init() {
 		"firewall_rules.ports":        {given: rule, from: []string{"22"}, to: []string{"2023"}, was: open, is: shut},
 		"firewall_rules.icmp_type":    {given: icmpRule, from: uint32(TimestampRequest), to: uint32(EchoRequest4), was: pingLeaves, is: pingStaysIn},
 		"firewall_rules.icmp_code":    {given: icmpRule, from: uint32(1), to: uint32(0), was: pingLeaves, is: pingStaysIn},
+		"firewall_rules.log":          {given: rule, from: false, to: true, was: both(shut, logsNothing), is: both(shut, logs("resource=firewall_rules[rule]"))},
+		"flow_log.translations":       {from: false, to: true, was: both(open, logsNothing), is: both(open, logs("resource=forwards[ssh]"))},
+		"flow_log.drops":              {given: rule, from: false, to: true, was: both(shut, logsNothing), is: both(shut, logs("event=drop"))},
 		"firewall_rules.priority": { // against the rule that allows the control's port
 			given: rule, from: uint32(1001), to: uint32(999), was: leads(TCP, "203.0.113.10:9", "10.77.0.30:9"), is: closedAt(TCP, "203.0.113.10:9"),
 		},
@@ -69,6 +72,13 @@ func (v fieldValues) and(more fieldValues) fieldValues {
 	all := maps.Clone(v)
 	maps.Copy(all, more)
 	return all
+}
+
+func logs(field string) sight { return func(r *rig) { r.LogsFlow(field) } }
+
+func logsNothing(r *rig) {
+	Omits(r.T, r.Run("nft", "list", "ruleset"), " log ")
+	Equal(r.T, "the flow log", r.FlowLog(), nil)
 }
 
 func warnsOf(text string) sight {

@@ -116,7 +116,7 @@ func TestAScrapeDoesNotGrowWithTheForwards(t *testing.T) {
 
 func TestTheAlertsAndTheDocsNameTheMetricsThatExist(t *testing.T) {
 	gw := startWithMetrics(t)
-	gw.Apply()
+	gw.Apply(FromYAML("flow_log: {drops: true}"))
 	gw.Run("nft", "table inet other { chain strict { type filter hook forward priority 0; policy drop; }; }")
 	scraped := measures(gw, "generation 1", `warnings{reason="FOREIGN_DROP_POLICY"} 1`)
 	alerts, err := os.ReadFile(InRepository("monitoring/alerts.yaml"))

@@ -44,7 +44,9 @@ func TestAnUpdateReplacesAppendsAndDeletes(t *testing.T) {
 	Equal(t, "the spec", gw.Spec().GetSpec(), NewSpec(GameTo("10.77.0.21"), SSHToB, ForwardOnPort(80), dns))
 	Equal(t, "the generation", response.GetGeneration(), 2)
 	Equal(t, "the changes", changeLines(response.GetChanges()), []string{
-		"CREATE forwards[f80]", "DELETE forwards[ssh]", "UPDATE forwards[game] private_ip 10.77.0.20>10.77.0.21 sources 192.0.2.0/24>",
+		"CREATE forwards[f80] protocol >tcp public_port >80 private_ip >10.77.0.20 private_port >80",
+		"DELETE forwards[ssh] protocol both> public_port 2023> private_ip 10.77.0.20> private_port 22>",
+		"UPDATE forwards[game] private_ip 10.77.0.20>10.77.0.21 sources 192.0.2.0/24>",
 	})
 	Equal(t, "the forwards in the response", response.GetStatus().GetForwards(), []*pb.ForwardStatus{
 		{Name: "game", State: pb.State_STATE_APPLIED, PublicIp: "203.0.113.10", TargetIp: "10.77.0.21"},
@@ -200,8 +202,8 @@ func TestBothDetailsOfARefusalListTheSameViolations(t *testing.T) {
 		&pb.Forward{Name: "lost", PublicPort: "80", Reservation: "nobody"},
 		&pb.Forward{Name: "twin", PublicPort: "2020-2029", PrivateIp: "10.77.0.21"},
 	))
-	if len(refusal.Details()) != 2 {
-		t.Fatalf("the details are %v, want two", refusal.Details())
+	if len(refusal.Details()) != 3 {
+		t.Fatalf("the details are %v, want those two and a reason", refusal.Details())
 	}
 	var got []string
 	standard := &errdetails.BadRequest{}

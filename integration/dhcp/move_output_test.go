@@ -66,7 +66,7 @@ func TestMovesAreLoggedAndRenewalsAreNot(t *testing.T) {
 	a.Lease()
 	gw.Stop()
 
-	lines := regexp.MustCompile(`(?m)^.*`+MacA+`.*$`).FindAllString(gw.Agent.Output(), -1)
+	lines := regexp.MustCompile(`(?m)^.*msg=".*`+MacA+`.*$`).FindAllString(gw.Agent.Output(), -1)
 	if len(lines) != 2 {
 		t.Fatalf("want two lines about the host, got %q", lines)
 	}

@@ -77,6 +77,17 @@ func readRecorded(t testing.TB, release, name string) []byte {
 	return content
 }
 
+// hasItsGenerationInTheHistory takes the spec that a release stored, and a gateway that has had one write since.
+func hasItsGenerationInTheHistory(gw *Gateway, stored *pb.GetSpecResponse) {
+	gw.T.Helper()
+	history, err := gw.API.ListRevisions(Patiently(gw.T), &pb.ListRevisionsRequest{})
+	Check(gw.T, err)
+	Equal(gw.T, "the history before that write", history.GetRevisions()[1:], []*pb.Revision{{Generation: stored.GetGeneration()}})
+	earlier, err := gw.API.GetSpec(Patiently(gw.T), &pb.GetSpecRequest{Generation: stored.GetGeneration()})
+	Check(gw.T, err)
+	Equal(gw.T, "the spec before that write", earlier, stored)
+}
+
 func TestTheStateOfEachReleaseOpensWhole(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, release string) {
 		gw := NewGateway(t)
@@ -101,6 +112,7 @@ func TestTheStateOfEachReleaseOpensWhole(t *testing.T) {
 		request.ExpectedGeneration = new(want.spec.GetGeneration())
 		request.StoreId = want.spec.GetStoreId()
 		gw.Update(request)
+		hasItsGenerationInTheHistory(gw, want.spec)
 		gw.Host("02:77:00:00:00:0e").Script().Take(IP("10.77.0.170"))
 
 		want.spec.Generation++

@@ -157,9 +157,11 @@ func (d *updateDraw) respelled(name string) string {
 // replaceSetting replaces one of the parts of the spec that are not lists.
 func (d *updateDraw) replaceSetting() {
 	other, upsert := DrawSpec(d.Rand).Spec, d.request.GetUpsert()
-	switch d.IntN(4) {
+	switch d.IntN(5) {
 	case 0:
 		upsert.Firewall = other.GetFirewall()
+	case 3:
+		upsert.FlowLog = other.GetFlowLog()
 	case 1:
 		upsert.Nat = other.GetNat()
 	case 2:

@@ -82,7 +82,7 @@ func newHistory(t *testing.T) *history {
 			h.unseen[fmt.Sprint(action, " ", drawer.list)] = true
 		}
 	}
-	for _, setting := range []string{"uplink", "firewall", "dns", "nat"} {
+	for _, setting := range []string{"uplink", "firewall", "dns", "nat", "flow_log"} {
 		h.unseen["CHANGE_ACTION_UPDATE "+setting] = true
 	}
 	for _, event := range []string{"BAD_VALUE", "CONFLICT", "MISSING_REFERENCE", "IN_USE", "reorder", "restart"} {
@@ -360,6 +360,7 @@ func lasting(s *pb.Status) *pb.Status {
 	s.Activity = nil
 	s.Drops = nil
 	s.Conntrack = nil
+	s.FlowLog = nil
 	s.Warnings = nil
 	slices.Sort(s.GetUplink().GetAddresses()) // the kernel lists them by age
 	return s

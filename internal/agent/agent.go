@@ -6,6 +6,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/gwagent/gwagent/dataplane"
 	"github.com/gwagent/gwagent/dhcpd"
 	"github.com/gwagent/gwagent/internal/dnsd"
+	"github.com/gwagent/gwagent/internal/flowlog"
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/status"
@@ -27,6 +29,7 @@ type Config struct {
 	APIPort  uint16 // of the TCP listener, which no forward may shadow; 0 if there is none
 	OwnTable bool   // let no other program change or flush the table
 	Log      *slog.Logger
+	FlowLog  io.WriteCloser
 	Timings  Timings
 	// Heartbeat is called, from any goroutine, while the loop is idle or gets on with a pass. It stops when the loop is stuck.
 	Heartbeat func()
@@ -41,10 +44,12 @@ type Timings interface {
 // Agent runs one gateway. Its exported methods may be called concurrently.
 type Agent struct {
 	Config
-	dhcp    *dhcpd.Server
-	dns     *dnsd.Server
-	meter   dataplane.Meter
-	closers []func() error
+	dhcp     *dhcpd.Server
+	dns      *dnsd.Server
+	meter    dataplane.Meter
+	recorder *recorder
+	walks    chan struct{} // each caller that walks the flows has a place in it
+	closers  []func() error
 
 	// One each, so that a flood of queries delays no renewal.
 	dhcpFlows, dnsFlows dataplane.Reaper
@@ -65,10 +70,11 @@ type Agent struct {
 	stopped      chan struct{}
 
 	// Only the loop uses these.
-	kernel  *dataplane.Dataplane
-	links   *dataplane.LinkEvents
-	retry   backoff
-	journal journal
+	kernel    *dataplane.Dataplane
+	links     *dataplane.LinkEvents
+	retry     backoff
+	journal   journal
+	confirmBy time.Time // the deadline of the last write that needed a confirmation
 }
 
 // Open loads the stored state and, if that holds a spec, makes the first pass.
@@ -77,6 +83,7 @@ func Open(config Config) (*Agent, error) {
 		Config:       config,
 		writeTurn:    make(chan struct{}, 1),
 		storeFailed:  make(chan struct{}, 1),
+		walks:        make(chan struct{}, maxWalks),
 		jobs:         make(chan func()),
 		wake:         make(chan struct{}, 1),
 		tableChanged: make(chan struct{}, 1),
@@ -88,12 +95,21 @@ func Open(config Config) (*Agent, error) {
 		return nil, errors.Join(err, a.Close())
 	}
 
+	if stored.Unconfirmed {
+		stored, err = a.undoAtStart(stored)
+		if err != nil {
+			return nil, errors.Join(err, a.Close())
+		}
+	}
 	a.current.Store(&status.Snapshot{State: stored, AgentVersion: a.Version})
 	if stored.Lost {
 		a.Log.Error("the stored spec is missing; leaving the kernel as it is until one is applied")
 	}
 	if stored.Gateway != nil {
 		a.putInForce(stored, spec.Whole(stored.Gateway))
+		if a.recorder.isOn.Load() {
+			a.recorder.log.Lose(flowlog.NotRunning, 0)
+		}
 		return a, nil
 	}
 	if stored.Unreadable != nil {
@@ -132,6 +148,9 @@ func (a *Agent) openParts() (stored store.State, err error) {
 	})
 	a.dns = dnsd.New(a.Log, &a.dnsFlows)
 	a.closers = append(a.closers, infallible(a.dhcpFlows.Close), infallible(a.dnsFlows.Close), a.dhcp.Close, infallible(a.dns.Close))
+
+	a.recorder = &recorder{log: flowlog.New(a.FlowLog, a.changed.send), view: a.hostsView, changed: a.changed.send, drops: dropLedger{meter: &a.meter}}
+	a.closers = append(a.closers, infallible(a.recorder.close))
 	return stored, nil
 }
 

@@ -15,6 +15,10 @@ func (a *Agent) save(next store.State, delta *spec.Delta) error {
 		return nil
 	}
 	// Even a write that changes nothing promises that the spec is on disk, where a failed save may have left another.
+	return a.saveAnyway(next, delta)
+}
+
+func (a *Agent) saveAnyway(next store.State, delta *spec.Delta) error {
 	err := a.store.Save(next, delta)
 	a.noteStoreHealth(err)
 	return err

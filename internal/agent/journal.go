@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/status"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // maxLogged bounds the lines that one pass or one write puts in the log.
@@ -60,19 +62,59 @@ func (j *journal) note(resource string, p *problem.Problem) {
 	}
 }
 
-func logWrite(log *slog.Logger, caller string, r Result) {
-	log.Info("write", "caller", caller, "generation", r.Generation, "changes", len(r.Changes))
-	for _, change := range r.Changes[:min(len(r.Changes), maxLogged)] {
-		action := strings.ToLower(strings.TrimPrefix(change.Action.String(), "CHANGE_ACTION_"))
-		attrs := []any{"caller", caller, "generation", r.Generation, "action", action, "resource", change.Path}
-		for _, f := range change.Fields {
-			attrs = append(attrs, f.Field, fmt.Sprintf("%.200s -> %.200s", f.OldValue, f.NewValue))
+func logWrite(log *slog.Logger, w Write, generation uint64, changes []*pb.Change) {
+	attrs := []any{"caller", w.Caller, "generation", generation, "changes", len(changes)}
+	if w.Comment != "" {
+		attrs = append(attrs, "comment", w.Comment)
+	}
+	if w.rollsBackTo != 0 {
+		attrs = append(attrs, "rolled_back_to", w.rollsBackTo)
+	}
+	if w.ConfirmWithin != 0 {
+		attrs = append(attrs, "confirm_within", w.ConfirmWithin)
+	}
+	log.Info("write", attrs...)
+	for _, change := range changes[:min(len(changes), maxLogged)] {
+		action := strings.ToLower(strings.TrimPrefix(change.GetAction().String(), "CHANGE_ACTION_"))
+		attrs := []any{"caller", w.Caller, "generation", generation, "action", action, "resource", change.GetPath()}
+		for _, f := range change.GetFields() {
+			value := fmt.Sprintf("%.200s", f.GetOldValue()+f.GetNewValue()) // of which one is empty
+			if change.GetAction() == pb.ChangeAction_CHANGE_ACTION_UPDATE {
+				value = fmt.Sprintf("%.200s -> %.200s", f.GetOldValue(), f.GetNewValue())
+			}
+			attrs = append(attrs, logKeyOf(f), value)
 		}
 		log.Info("change", attrs...)
 	}
 }
 
+// logEffects leaves out the warnings that the pass has logged.
+func logEffects(log *slog.Logger, r Result) {
+	for _, e := range r.Effects[:min(len(r.Effects), maxLogged)] {
+		log.Info("effect", "generation", r.Generation, "reason", e.GetReason(), "resource", e.GetPath(), "what", e.GetMessage())
+	}
+	for _, w := range r.Warnings[:min(len(r.Warnings), maxLogged)] {
+		if slices.Contains(adviceReasons, problem.Reason(w.GetReason())) {
+			log.Warn(w.GetMessage(), "generation", r.Generation, "reason", w.GetReason())
+		}
+	}
+}
+
+// adviceReasons are the warnings that no pass works out.
+var adviceReasons = []problem.Reason{
+	problem.RuleHidden, problem.AllowOpensNothing, problem.RuleNamesAddress,
+	problem.ConntrackTableSmall, problem.MaxFlowsNotInForce, problem.NeighbourTableSmall,
+}
+
 func logRefusal(log *slog.Logger, caller string, err error) {
 	firstLine, _, _ := strings.Cut(err.Error(), "\n")
 	log.Warn("write refused", "caller", caller, "error", firstLine)
+}
+
+// logKeyOf keeps a rule's action apart from the change's.
+func logKeyOf(f *pb.FieldChange) string {
+	if f.GetField() == "action" {
+		return "rule_action"
+	}
+	return f.GetField()
 }

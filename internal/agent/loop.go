@@ -41,6 +41,10 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.mendStore(ctx)
 		return nil
 	})
+	group.Go(func() error {
+		a.recorder.run(ctx)
+		return nil
+	})
 	a.loop(ctx)
 	return group.Wait()
 }

@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
+	"github.com/gwagent/gwagent/dataplane"
 	"github.com/gwagent/gwagent/dhcpd"
 	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/status"
@@ -15,18 +17,32 @@ import (
 func (a *Agent) view() status.View { return a.viewOf(a.current.Load()) }
 
 func (a *Agent) viewOf(s *status.Snapshot) status.View {
-	return status.View{Snapshot: s, Hosts: a.dhcp.Hosts(), StoreProblem: a.storeProblem.Load()}
+	return status.View{Snapshot: s, Hosts: a.dhcp.Hosts(), StoreProblem: a.storeProblem.Load(), FlowLog: a.recorder.state()}
 }
 
-// Spec returns the spec as it was sent.
-func (a *Agent) Spec() (*pb.GetSpecResponse, error) {
+// hostsView is enough of a view to name the hosts of a flow.
+func (a *Agent) hostsView() status.View {
+	return status.View{Snapshot: a.current.Load(), Hosts: a.dhcp.Hosts()}
+}
+
+// Spec returns the spec as it was sent. Generation 0 stands for the current one.
+func (a *Agent) Spec(generation uint64, withPins bool) (*pb.GetSpecResponse, error) {
 	s := a.current.Load()
 	if s.Unreadable != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreadable, s.Unreadable)
 	}
-	response := &pb.GetSpecResponse{Generation: s.Generation, StoreId: s.StoreID}
-	if s.Gateway != nil {
-		response.Spec = s.Gateway.Message()
+	response := &pb.GetSpecResponse{Generation: cmp.Or(generation, s.Generation), StoreId: s.StoreID}
+	if response.GetGeneration() == 0 {
+		return response, nil
+	}
+	g, err := s.GatewayAt(response.GetGeneration())
+	switch {
+	case err != nil:
+		return nil, err
+	case withPins:
+		response.Spec = g.MessageWithPins()
+	default:
+		response.Spec = g.Message()
 	}
 	return response, nil
 }
@@ -77,6 +93,7 @@ type Sample struct {
 	Resources status.Census
 	DHCP      map[dhcpd.Scope]dhcpd.Tally
 	DNS       map[spec.Name]map[string]uint64
+	Traffic   map[spec.Name]dataplane.Traffic
 }
 
 // Sample counts what Status would list. It reads no forward's counter and no flow.
@@ -87,6 +104,9 @@ func (a *Agent) Sample() *Sample {
 		totals.Counters, totals.Err = a.meter.Totals()
 	}
 	sample := &Sample{DHCP: view.Hosts.Tallies(), DNS: a.dns.Replies()}
+	if view.Gateway != nil {
+		sample.Traffic = view.Kernel.TrafficOfNetworks()
+	}
 	sample.Status, sample.Resources = view.Summary(totals)
 	if totals.Err != nil {
 		sample.Status.Drops = nil // zeros would read as a reset

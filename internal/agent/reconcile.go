@@ -22,6 +22,7 @@ import (
 func (a *Agent) putInForce(stored store.State, delta *spec.Delta) *status.Snapshot {
 	if len(delta.Edits) > 0 {
 		a.dhcp.Configure(delta)
+		a.recorder.follow(delta.New)
 	}
 	return a.reconcile(stored, delta)
 }
@@ -53,7 +54,7 @@ func (a *Agent) reconcile(stored store.State, delta *spec.Delta) *status.Snapsho
 	}
 
 	next := &status.Snapshot{
-		State: stored, AgentVersion: a.Version, Activity: counted(last.Activity, kernel),
+		State: stored, AgentVersion: a.Version, Activity: counted(last.Activity, kernel), ConfirmBy: a.confirmBy,
 		Kernel: kernel, PlannedHosts: hosts, Services: services, DNSWarning: a.dns.Warning(),
 	}
 	a.publish(next)
@@ -81,7 +82,7 @@ func addressesOf(vacancies []dhcpd.Vacancy) (all, departed []netip.Addr) {
 func counted(activity status.Activity, pass *dataplane.Result) status.Activity {
 	activity.Passes++
 	activity.Commits += uint64(pass.Commits)
-	if pass.WalkedFlows {
+	if pass.Flows.Walked {
 		activity.FlowScans++
 	}
 	if len(pass.Drift) > 0 {
@@ -98,7 +99,7 @@ func (a *Agent) serveHosts(g *spec.Gateway, kernel *dataplane.Result) map[*spec.
 	var served []dnsd.Network
 	for _, n := range kernel.Networks {
 		if n.Ready {
-			links[n.Spec.Name.Key()] = dhcpd.Link{Index: int(n.Link.Index), MAC: n.Link.MAC, Carrier: n.Link.Carrier, IPv6: n.IPv6}
+			links[n.Spec.Name.Key()] = dhcpLinkOf(n)
 		}
 		served = append(served, a.dnsOf(n))
 	}
@@ -112,6 +113,10 @@ func (a *Agent) serveHosts(g *spec.Gateway, kernel *dataplane.Result) map[*spec.
 		}
 	}
 	return failures
+}
+
+func dhcpLinkOf(n dataplane.Network) dhcpd.Link {
+	return dhcpd.Link{Index: int(n.Link.Index), MAC: n.Link.MAC, Carrier: n.Link.Carrier, IPv6: n.IPv6}
 }
 
 func (a *Agent) dnsOf(state dataplane.Network) dnsd.Network {

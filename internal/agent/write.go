@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/gwagent/gwagent/dataplane"
 	"github.com/gwagent/gwagent/internal/spec"
@@ -22,17 +24,31 @@ var (
 	ErrUnreadable = errors.New("the stored spec is unreadable; only Apply is accepted")
 	// ErrMachine wraps the spec.Violations of a valid spec that does not fit this machine.
 	ErrMachine = errors.New("the spec conflicts with this machine")
+	// ErrUnconfirmed means that an earlier write awaits its confirmation.
+	ErrUnconfirmed = errors.New("awaits its confirmation; confirm it or roll it back first")
+	// ErrNothingToUndoTo means that a first spec asked for a confirmation.
+	ErrNothingToUndoTo = errors.New("a first spec cannot have confirm_within, since there is none to go back to")
+	// ErrUndone means that a confirmation came too late.
+	ErrUndone = errors.New("was not confirmed in time, and has been undone")
+	// ErrNoRevision means that a generation is not in the history.
+	ErrNoRevision = store.ErrNoRevision
 	// ErrStopped means that the agent is shutting down.
 	ErrStopped = errors.New("the agent is stopping")
 )
 
-// Write is what Apply and Update have in common.
+// Write is what Apply, Update and Rollback have in common.
 type Write struct {
 	Caller             string
 	Connection         Connection // zero for a caller on the Unix socket
+	Comment            string
 	ValidateOnly       bool
 	ExpectedGeneration *uint64
 	StoreID            string
+	ConfirmWithin      time.Duration // 0 if it needs no confirmation
+
+	upsert            *pb.Spec // of an update
+	rollsBackTo       uint64
+	undoesUnconfirmed bool
 }
 
 // Connection is the two ends of a caller's TCP connection.
@@ -43,6 +59,8 @@ type Result struct {
 	Generation uint64
 	StoreID    string
 	Changes    []*pb.Change
+	Effects    []*pb.Effect
+	Warnings   []*pb.Warning
 	Status     *pb.Status // nil if only validated
 }
 
@@ -58,12 +76,32 @@ func (a *Agent) Apply(ctx context.Context, w Write, source *pb.Spec) (Result, er
 
 // Update adds, replaces and deletes single resources.
 func (a *Agent) Update(ctx context.Context, w Write, upsert *pb.Spec, remove *pb.ResourceNames) (Result, error) {
+	w.upsert = upsert
 	return a.write(ctx, w, func(current store.State) (*spec.Delta, error) {
 		if err := needSpec(current); err != nil {
 			return nil, err
 		}
-		return current.Gateway.Update(upsert, remove)
+		delta, err := current.Gateway.Update(upsert, remove)
+		current.Gateway.BlameUpserts(err, upsert)
+		return delta, err
 	})
+}
+
+// Rollback makes an earlier generation the next one.
+func (a *Agent) Rollback(ctx context.Context, w Write, generation uint64) (Result, error) {
+	w.rollsBackTo = generation
+	return a.write(ctx, w, func(current store.State) (*spec.Delta, error) { return deltaTo(current, generation) })
+}
+
+func deltaTo(current store.State, generation uint64) (*spec.Delta, error) {
+	if err := needSpec(current); err != nil {
+		return nil, err
+	}
+	earlier, err := current.GatewayAt(generation)
+	if err != nil {
+		return nil, err
+	}
+	return current.Gateway.Become(earlier)
 }
 
 func needSpec(s store.State) error {
@@ -80,64 +118,101 @@ func needSpec(s store.State) error {
 // An edit checks a request against the current state, and returns what it changes.
 type edit func(current store.State) (*spec.Delta, error)
 
-// outcome is a write's result before its status is built, which needs no turn.
+// outcome is a write before it is described, which needs no turn.
 type outcome struct {
-	Result
-	changed  []spec.Resource
-	snapshot *status.Snapshot // nil if only validated
+	delta         *spec.Delta
+	changes       []*pb.Change
+	changed       []spec.Resource
+	before, after status.View // the second is a preview if it was only validated
 }
 
-// write waits for its turn. Senders on a channel are served in arrival order.
-// Once begun, a write finishes whether or not its caller still waits.
-func (a *Agent) write(ctx context.Context, w Write, edit edit) (Result, error) {
+// inTurn waits for the write turn, and then runs f whether or not its caller still waits.
+// Senders on a channel are served in arrival order.
+func (a *Agent) inTurn(ctx context.Context, f func() error) error {
 	select {
 	case a.writeTurn <- struct{}{}:
 	case <-ctx.Done():
-		return Result{}, ctx.Err()
+		return ctx.Err()
 	case <-a.stopped:
-		return Result{}, ErrStopped
+		return ErrStopped
 	}
-	o, err := a.writeInTurn(w, edit)
-	<-a.writeTurn
-
-	if err != nil && !w.ValidateOnly {
-		logRefusal(a.Log, w.Caller, err)
-	}
-	if o.snapshot != nil {
-		o.Status = a.viewOf(o.snapshot).Reply(o.changed)
-	}
-	return o.Result, err
+	defer func() { <-a.writeTurn }()
+	return f()
 }
 
-func (a *Agent) writeInTurn(w Write, edit edit) (outcome, error) {
-	state := a.current.Load().State
-	delta, err := a.prepare(w, state, edit)
+func (a *Agent) write(ctx context.Context, w Write, edit edit) (Result, error) {
+	var o outcome
+	err := a.inTurn(ctx, func() (err error) {
+		o, err = a.writeInTurn(w, edit)
+		if err != nil && !w.ValidateOnly && !errors.Is(err, errSettled) {
+			logRefusal(a.Log, w.Caller, err)
+		}
+		return err
+	})
 	if err != nil {
-		return outcome{}, err
-	}
-	o := outcome{Result: Result{Generation: state.Generation, StoreID: state.StoreID}}
-	o.Changes, o.changed = delta.Changes()
-	if w.ValidateOnly {
-		return o, nil
+		return Result{}, err
 	}
 
-	if len(delta.Edits) > 0 {
-		leftBehind := delta.LeftBehind(state.LeftBehind, a.dhcp.Hosts().Leased)
-		state = store.State{StoreID: state.StoreID, Generation: state.Generation + 1, Gateway: delta.New, LeftBehind: leftBehind}
-		o.Generation = state.Generation
+	written := slices.Concat(o.changed, o.delta.New.Named(w.upsert))
+	result := Result{
+		Generation: o.before.Generation, StoreID: o.before.StoreID, Changes: o.changes,
+		Effects: status.Effects(o.before, o.after, o.delta), Warnings: status.NewWarnings(o.before, o.after, written),
 	}
-	if err := a.save(state, delta); err != nil {
-		return outcome{}, err
+	if !w.ValidateOnly {
+		result.Generation = o.after.Generation
+		result.Status = o.after.Reply(written)
+		logEffects(a.Log, result)
 	}
-	logWrite(a.Log, w.Caller, o.Result)
-	a.onLoop(func() { o.snapshot = a.putInForce(state, delta) })
-	return o, nil
+	return result, nil
+}
+
+func (a *Agent) writeInTurn(w Write, edit edit) (o outcome, err error) {
+	o.before = a.view()
+	state := o.before.State
+	w.undoesUnconfirmed = state.Unconfirmed && w.rollsBackTo == state.Generation-1 && w.ConfirmWithin == 0
+	o.delta, err = a.prepare(w, state, edit)
+	if err != nil {
+		return o, err
+	}
+	o.changes, o.changed = o.delta.Changes()
+	if len(o.delta.Edits) > 0 {
+		leftBehind := o.delta.LeftBehind(state.LeftBehind, o.before.Hosts.Leased)
+		state, err = state.Next(o.delta, revisionOf(w, o.changes))
+		state.LeftBehind = leftBehind
+		state.Unconfirmed = w.ConfirmWithin > 0
+	}
+	switch {
+	case err != nil:
+	case w.ValidateOnly:
+		o.after, err = a.preview(state, o.delta)
+	default:
+		o.after, err = a.commit(w, state, o)
+	}
+	return o, err
+}
+
+// commit stores a state, and puts it in force.
+func (a *Agent) commit(w Write, state store.State, o outcome) (after status.View, err error) {
+	if w.undoesUnconfirmed {
+		// Its save comes last and may fail: until it succeeds, the disk has the write as unconfirmed, and the next start undoes it.
+		defer a.saveAnyway(state, o.delta) //nolint:errcheck // The status reports it.
+	} else if err := a.save(state, o.delta); err != nil {
+		return after, err
+	}
+	logWrite(a.Log, w, state.Generation, o.changes)
+	a.onLoop(func() {
+		if w.ConfirmWithin > 0 && len(o.delta.Edits) > 0 {
+			a.awaitConfirmation(state.Generation, w.ConfirmWithin)
+		}
+		after = a.viewOf(a.putInForce(state, o.delta))
+	})
+	return after, nil
 }
 
 // prepare makes every check of a write, and returns its delta with the pins chosen. It changes nothing.
 func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, error) {
-	if w.StoreID != "" && w.StoreID != current.StoreID {
-		return nil, fmt.Errorf("%w: its store is %s, not %s", ErrStale, current.StoreID, spec.Quote(w.StoreID))
+	if err := needStore(current, w.StoreID); err != nil {
+		return nil, err
 	}
 	delta, err := edit(current)
 	if err == nil && len(delta.Edits) == 0 {
@@ -147,8 +222,13 @@ func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, e
 	if expected := w.ExpectedGeneration; expected != nil && *expected != current.Generation {
 		return nil, fmt.Errorf("%w: it is at generation %d, not %d", ErrStale, current.Generation, *expected)
 	}
-	if err != nil {
-		return nil, err
+	switch {
+	case err != nil || w.undoesUnconfirmed:
+		return delta, err
+	case current.Unconfirmed && !w.ValidateOnly:
+		return nil, fmt.Errorf("generation %d %w", current.Generation, ErrUnconfirmed)
+	case current.Gateway == nil && w.ConfirmWithin > 0:
+		return nil, ErrNothingToUndoTo
 	}
 
 	var conflicts spec.Violations
@@ -162,7 +242,18 @@ func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, e
 		return nil, fmt.Errorf("%w: %w", ErrMachine, conflicts)
 	}
 	delta = delta.WithPins(pins)
+	if w.ConfirmWithin > 0 {
+		return delta, nil // if it locks its caller out, it is undone
+	}
 	return delta, a.checkCaller(w.Connection, delta.New)
+}
+
+// needStore takes "" for any.
+func needStore(current store.State, id string) error {
+	if id != "" && id != current.StoreID {
+		return fmt.Errorf("%w: its store is %s, not %s", ErrStale, current.StoreID, spec.Quote(id))
+	}
+	return nil
 }
 
 // checkCaller refuses a gateway that would lock its own caller out.

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sort"
 	"syscall"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/gwagent/gwagent/internal/agent"
 	"github.com/gwagent/gwagent/internal/spec"
@@ -32,45 +34,72 @@ func toStatus(ctx context.Context, err error) error {
 	}
 	limit := trailerLimitOf(ctx)
 	if s, ok := status.FromError(err); ok {
-		return status.Error(s.Code(), clip(s.Message(), limit.messageBytes()))
+		return cause{code: s.Code(), reason: "TRANSPORT"}.status(clip(s.Message(), limit.messageBytes())).Err()
 	}
 	violations, ok := errors.AsType[spec.Violations](err)
 	// The violations of a stored spec are no fault of the request.
 	if !ok || errors.Is(err, agent.ErrUnreadable) {
-		return status.Error(codeOf(err), clip(err.Error(), limit.messageBytes()))
+		return causeOf(err).status(clip(err.Error(), limit.messageBytes())).Err()
 	}
 
-	r := refusal{code: codes.InvalidArgument, violations: violations, total: len(violations)}
+	r := refusal{cause: cause{code: codes.InvalidArgument, reason: "INVALID_REQUEST"}, violations: violations, total: len(violations)}
 	if truncated, ok := errors.AsType[*spec.TruncatedError](err); ok {
 		r.total = truncated.Total
 		r.atLeast = truncated.AtLeast
 	}
 	if errors.Is(err, agent.ErrMachine) {
-		r.code = codes.FailedPrecondition
+		r.cause = causeOf(err)
 	}
 	return r.fittedTo(limit).Err()
 }
 
-func codeOf(err error) codes.Code {
-	switch {
-	case errors.Is(err, agent.ErrStale):
-		return codes.Aborted
-	case errors.Is(err, agent.ErrNoSpec), errors.Is(err, agent.ErrUnreadable):
-		return codes.FailedPrecondition
-	case errors.Is(err, agent.ErrStopped):
-		return codes.Unavailable
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return status.FromContextError(err).Code()
-	case errors.Is(err, syscall.ENOSPC):
-		return codes.ResourceExhausted
-	default:
-		return codes.Internal
+// errorDomain is that of every ErrorInfo.
+const errorDomain = "gwagent"
+
+// cause is a kind of error as callers see it. Programs match on its reason, so a released one never changes.
+type cause struct {
+	err    error
+	code   codes.Code
+	reason string
+}
+
+var causes = []cause{
+	{agent.ErrStale, codes.Aborted, "STALE"},
+	{agent.ErrMachine, codes.FailedPrecondition, "MACHINE_CONFLICT"},
+	{agent.ErrNoSpec, codes.FailedPrecondition, "NOT_CONFIGURED"},
+	{agent.ErrNothingToUndoTo, codes.FailedPrecondition, "NOT_CONFIGURED"},
+	{agent.ErrUnreadable, codes.FailedPrecondition, "SPEC_UNREADABLE"},
+	{agent.ErrUnconfirmed, codes.FailedPrecondition, "AWAITING_CONFIRMATION"},
+	{agent.ErrUndone, codes.FailedPrecondition, "UNDONE"},
+	{agent.ErrReserved, codes.FailedPrecondition, "LEASE_RESERVED"},
+	{agent.ErrNoRevision, codes.NotFound, "NO_SUCH_GENERATION"},
+	{agent.ErrNoLease, codes.NotFound, "NO_SUCH_LEASE"},
+	{agent.ErrStopped, codes.Unavailable, "STOPPING"},
+	{context.Canceled, codes.Canceled, "CALLER_GONE"},
+	{context.DeadlineExceeded, codes.DeadlineExceeded, "CALLER_GONE"},
+	{syscall.ENOSPC, codes.ResourceExhausted, "DISK_FULL"},
+}
+
+func causeOf(err error) cause {
+	if i := slices.IndexFunc(causes, func(c cause) bool { return errors.Is(err, c.err) }); i >= 0 {
+		return causes[i]
 	}
+	return cause{code: codes.Internal, reason: "INTERNAL"}
+}
+
+// status puts the reason after the other details, where the first release had none.
+func (c cause) status(message string, details ...protoadapt.MessageV1) *status.Status {
+	bare := status.New(c.code, message)
+	detailed, err := bare.WithDetails(append(details, &errdetails.ErrorInfo{Domain: errorDomain, Reason: c.reason})...)
+	if err != nil {
+		return bare
+	}
+	return detailed
 }
 
 // A refusal is the answer to a request that has violations.
 type refusal struct {
-	code       codes.Code
+	cause
 	violations spec.Violations
 	total      int  // how many were found, which may be more than were kept
 	atLeast    bool // the check stopped there
@@ -85,7 +114,7 @@ func (r refusal) count() string {
 
 // fittedTo returns the status that lists as many violations as fit.
 func (r refusal) fittedTo(limit trailerLimit) *status.Status {
-	summary := status.New(r.code, r.message(limit.messageBytes()))
+	summary := r.message(limit.messageBytes())
 	most := min(len(r.violations), violationsInDetails)
 	fitting := sort.Search(most, func(n int) bool {
 		return !limit.fits(r.withDetails(summary, n+1))
@@ -105,7 +134,7 @@ func (r refusal) message(maxBytes int) string {
 }
 
 // withDetails lists the first n violations twice: in the standard detail, and in the API's own.
-func (r refusal) withDetails(summary *status.Status, n int) *status.Status {
+func (r refusal) withDetails(summary string, n int) *status.Status {
 	standard := &errdetails.BadRequest{}
 	own := &pb.Violations{Total: uint32(r.total)}
 	for i, v := range r.violations[:n] {
@@ -115,6 +144,7 @@ func (r refusal) withDetails(summary *status.Status, n int) *status.Status {
 			Value:     clip(v.Value, maxViolationField),
 			OtherPath: clip(v.Other, maxViolationField),
 			Message:   clip(v.Message, maxViolationMessage),
+			DependsOn: clip(v.DependsOn(), maxViolationField),
 		}
 		// A client that prints only the list must still show that it is incomplete.
 		if i == n-1 && n < r.total {
@@ -124,9 +154,5 @@ func (r refusal) withDetails(summary *status.Status, n int) *status.Status {
 		standard.FieldViolations = append(standard.FieldViolations,
 			&errdetails.BadRequest_FieldViolation{Field: listed.Path, Reason: listed.Reason, Description: listed.Message})
 	}
-	detailed, err := summary.WithDetails(standard, own)
-	if err != nil {
-		return summary
-	}
-	return detailed
+	return r.status(summary, standard, own)
 }

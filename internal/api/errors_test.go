@@ -58,8 +58,8 @@ func mistypedSubnet(n int) *pb.ApplyRequest {
 func listedIn(t *testing.T, err error, code codes.Code, total int) []*pb.Violation {
 	t.Helper()
 	refusal := status.Convert(err)
-	if refusal.Code() != code || len(refusal.Details()) != 2 {
-		t.Fatalf("got %v with %d details, want %s with two", err, len(refusal.Details()), code)
+	if refusal.Code() != code || len(refusal.Details()) != 3 {
+		t.Fatalf("got %v with %d details, want %s with three", err, len(refusal.Details()), code)
 	}
 	standard := refusal.Details()[0].(*errdetails.BadRequest).GetFieldViolations()
 	own := refusal.Details()[1].(*pb.Violations)

@@ -43,7 +43,7 @@ func wrapMethod(handle grpc.MethodHandler) grpc.MethodHandler {
 	}
 }
 
-// wrapStream has no precheck, since the request of a watch has no fields.
+// wrapStream has no precheck, since the requests of the streams have no fields.
 func wrapStream(handle grpc.StreamHandler) grpc.StreamHandler {
 	return func(s any, stream grpc.ServerStream) error {
 		return toStatus(stream.Context(), handle(s, stream))

@@ -1,8 +1,11 @@
 package api
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
+	"io"
 	"net/netip"
 	"strings"
 
@@ -23,7 +26,14 @@ const (
 type Agent interface {
 	Apply(ctx context.Context, w agent.Write, source *pb.Spec) (agent.Result, error)
 	Update(ctx context.Context, w agent.Write, upsert *pb.Spec, remove *pb.ResourceNames) (agent.Result, error)
-	Spec() (*pb.GetSpecResponse, error)
+	Rollback(ctx context.Context, w agent.Write, generation uint64) (agent.Result, error)
+	Confirm(ctx context.Context, caller, storeID string, generation uint64) error
+	Revisions(path string) (*pb.ListRevisionsResponse, error)
+	Spec(generation uint64, withPins bool) (*pb.GetSpecResponse, error)
+	Release(caller string, filter agent.LeaseFilter) ([]*pb.Lease, error)
+	Flows(ctx context.Context, network spec.Name, filter agent.FlowFilter, size int) (*pb.ListFlowsResponse, error)
+	Usage(ctx context.Context, network spec.Name, limit int) (*pb.ListHostUsageResponse, error)
+	Backup(ctx context.Context, w io.Writer) error
 	Status() *pb.Status
 	// Watch must not change a status that it has sent. Watchers that are sent
 	// the same pointer share one encoding.
@@ -39,45 +49,15 @@ type service struct {
 	statuses *statusEncodings
 }
 
-func (s *service) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.ApplyResponse, error) {
-	// Unknown fields within the spec are left to the validator, which lists them among the other violations.
-	if len(req.ProtoReflect().GetUnknown()) > 0 {
-		return nil, spec.UnknownFields(req)
-	}
-	write := agent.Write{
-		Caller:             callerOf(ctx),
-		Connection:         connectionOf(ctx),
-		ValidateOnly:       req.ValidateOnly,
-		ExpectedGeneration: req.ExpectedGeneration,
-		StoreID:            req.StoreId,
-	}
-	result, err := s.agent.Apply(ctx, write, cmp.Or(req.Spec, &pb.Spec{}))
-	if err != nil {
-		return nil, err
-	}
-	return &pb.ApplyResponse{Generation: result.Generation, StoreId: result.StoreID, Changes: result.Changes, Status: result.Status}, nil
+func (s *service) GetSpec(_ context.Context, req *pb.GetSpecRequest) (*pb.GetSpecResponse, error) {
+	return s.agent.Spec(req.GetGeneration(), req.GetWithPins())
 }
 
-func (s *service) Update(ctx context.Context, req *pb.UpdateRequest) (*pb.UpdateResponse, error) {
+func (s *service) ListRevisions(_ context.Context, req *pb.ListRevisionsRequest) (*pb.ListRevisionsResponse, error) {
 	if unknown := spec.UnknownFields(req); len(unknown) > 0 {
 		return nil, unknown
 	}
-	write := agent.Write{
-		Caller:             callerOf(ctx),
-		Connection:         connectionOf(ctx),
-		ValidateOnly:       req.ValidateOnly,
-		ExpectedGeneration: req.ExpectedGeneration,
-		StoreID:            req.StoreId,
-	}
-	result, err := s.agent.Update(ctx, write, req.Upsert, req.Delete)
-	if err != nil {
-		return nil, err
-	}
-	return &pb.UpdateResponse{Generation: result.Generation, StoreId: result.StoreID, Changes: result.Changes, Status: result.Status}, nil
-}
-
-func (s *service) GetSpec(context.Context, *pb.GetSpecRequest) (*pb.GetSpecResponse, error) {
-	return s.agent.Spec()
+	return s.agent.Revisions(strings.TrimSpace(req.GetPath()))
 }
 
 func (s *service) GetStatus(context.Context, *pb.GetStatusRequest) (*pb.Status, error) {
@@ -108,8 +88,7 @@ func (s *service) ListLeases(_ context.Context, req *pb.ListLeasesRequest) (*pb.
 		return nil, violations
 	}
 
-	pageSize := min(cmp.Or(req.PageSize, defaultPageSize), maxPageSize)
-	leases, more := s.agent.Leases(filter, int(pageSize))
+	leases, more := s.agent.Leases(filter, pageSize(req.GetPageSize()))
 	response := &pb.ListLeasesResponse{Leases: leases}
 	if more {
 		response.NextPageToken = leases[len(leases)-1].Ip
@@ -120,6 +99,40 @@ func (s *service) ListLeases(_ context.Context, req *pb.ListLeasesRequest) (*pb.
 func (s *service) Explain(_ context.Context, req *pb.ExplainRequest) (*pb.ExplainResponse, error) {
 	return s.agent.Explain(req)
 }
+
+func (s *service) ReleaseLease(ctx context.Context, req *pb.ReleaseLeaseRequest) (*pb.ReleaseLeaseResponse, error) {
+	violations := spec.UnknownFields(req)
+	addr := parseOptional(&violations, "ip", strings.TrimSpace(req.GetIp()), netip.ParseAddr)
+	filter := agent.LeaseFilter{MAC: parseOptional(&violations, "mac", req.GetMac(), spec.ParseMAC), Within: netip.PrefixFrom(addr, addr.BitLen())}
+	if len(violations) == 0 && addr.IsValid() != filter.MAC.IsZero() {
+		violations = append(violations, badValue("ip", "give exactly one of ip and mac"))
+	}
+	if len(violations) > 0 {
+		return nil, violations
+	}
+	leases, err := s.agent.Release(callerOf(ctx), filter)
+	return &pb.ReleaseLeaseResponse{Leases: leases}, err
+}
+
+func (s *service) Backup(_ *pb.BackupRequest, stream grpc.ServerStreamingServer[pb.BackupResponse]) error {
+	parts := bufio.NewWriterSize(backupStream{stream}, backupPart)
+	if err := s.agent.Backup(stream.Context(), parts); err != nil {
+		return err
+	}
+	return parts.Flush()
+}
+
+const backupPart = 256 << 10
+
+type backupStream struct {
+	grpc.ServerStreamingServer[pb.BackupResponse]
+}
+
+func (s backupStream) Write(data []byte) (int, error) {
+	return len(data), s.Send(&pb.BackupResponse{Data: bytes.Clone(data)}) // gRPC may read it later
+}
+
+func pageSize(asked uint32) int { return int(min(cmp.Or(asked, defaultPageSize), maxPageSize)) }
 
 // parseOptional parses a request's field, unless it is empty. A bad value is added to violations.
 func parseOptional[T any](violations *spec.Violations, path, text string, parse func(string) (T, error)) T {

@@ -40,7 +40,7 @@ func trailerLimitOf(ctx context.Context) trailerLimit {
 
 // messageBytes is how long an error's message may be. It is sent twice, percent-encoded
 // and again within the details, so it can grow to over four times that.
-func (l trailerLimit) messageBytes() int { return int(l) / 8 }
+func (l trailerLimit) messageBytes() int { return int(l) / 10 }
 
 func (l trailerLimit) fits(s *status.Status) bool {
 	message := percentEncodedLen(s.Message())

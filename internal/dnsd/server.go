@@ -110,6 +110,27 @@ func (s *Server) Configure(config Config) map[spec.Name]error {
 	return failures
 }
 
+// Try returns why a network could not be served. It keeps nothing open.
+func (s *Server) Try(n Network) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := map[netip.AddrPort]bool{}
+	for at := range s.listeners {
+		held[at.addr] = true
+	}
+	for _, at := range s.endpoints(n) {
+		if held[at.addr] {
+			continue
+		}
+		l, err := s.listen(at, nil)
+		if err != nil {
+			return err
+		}
+		l.close()
+	}
+	return nil
+}
+
 // Broken reports whether a socket has failed, which Configure mends.
 func (s *Server) Broken() bool {
 	s.mu.Lock()

@@ -14,22 +14,26 @@ import (
 
 // A label's values come from a fixed set, or are the names of networks.
 var (
-	info         = gauge("info", "Always 1.", "version")
-	converged    = gauge("converged", "1 if there is a spec and all of its resources are applied.")
-	generation   = gauge("generation", "The generation of the spec; 0 before the first.")
-	resources    = gauge("resources", "Resources in the spec.", "kind", "state")
-	warnings     = gauge("warnings", "Warnings in the status.", "reason")
-	driftRepairs = counter("drift_repairs_total", "Passes that undid an outside change.")
-	movesPending = gauge("moves_pending", "Hosts that have yet to move.", "network", "family")
-	movesOverdue = gauge("moves_overdue", "Hosts that should have moved by now.", "network", "family")
-	poolSize     = gauge("pool_addresses", "Addresses that the pool can hand out.", "network", "family")
-	poolUsed     = gauge("pool_addresses_used", "Pool addresses that are leased, offered or set aside.", "network", "family")
-	dhcpReceived = counter("dhcp_received_total", "DHCP messages from clients.", "network", "family", "type")
-	dhcpSent     = counter("dhcp_sent_total", "DHCP messages to clients.", "network", "family", "type")
-	dnsReplies   = counter("dns_replies_total", "DNS queries answered.", "network", "rcode")
-	drops        = counter("dropped_packets_total", "Packets that the agent's table dropped.", "cause")
-	flows        = gauge("conntrack_flows", "Flows in the connection tracking table.")
-	maxFlows     = gauge("conntrack_max_flows", "The most flows that the connection tracking table holds.")
+	info           = gauge("info", "Always 1.", "version")
+	converged      = gauge("converged", "1 if there is a spec and all of its resources are applied.")
+	generation     = gauge("generation", "The generation of the spec; 0 before the first.")
+	resources      = gauge("resources", "Resources in the spec.", "kind", "state")
+	warnings       = gauge("warnings", "Warnings in the status.", "reason")
+	driftRepairs   = counter("drift_repairs_total", "Passes that undid an outside change.")
+	movesPending   = gauge("moves_pending", "Hosts that have yet to move.", "network", "family")
+	movesOverdue   = gauge("moves_overdue", "Hosts that should have moved by now.", "network", "family")
+	poolSize       = gauge("pool_addresses", "Addresses that the pool can hand out.", "network", "family")
+	poolUsed       = gauge("pool_addresses_used", "Pool addresses that are leased, offered or set aside.", "network", "family")
+	dhcpReceived   = counter("dhcp_received_total", "DHCP messages from clients.", "network", "family", "type")
+	dhcpSent       = counter("dhcp_sent_total", "DHCP messages to clients.", "network", "family", "type")
+	dnsReplies     = counter("dns_replies_total", "DNS queries answered.", "network", "rcode")
+	drops          = counter("dropped_packets_total", "Packets that the agent's table dropped.", "cause")
+	networkBytes   = counter("network_bytes_total", "Bytes on a network's link: in from its hosts, or out to them.", "network", "direction")
+	networkPackets = counter("network_packets_total", "Packets on a network's link.", "network", "direction")
+	flowLogLines   = counter("flow_log_lines_total", "Lines written to the flow log.")
+	flowLogLost    = counter("flow_log_lost_total", "Events that got no line in the flow log, but for drops above their rate.")
+	flows          = gauge("conntrack_flows", "Flows in the connection tracking table.")
+	maxFlows       = gauge("conntrack_max_flows", "The most flows that the connection tracking table holds.")
 )
 
 var states = map[pb.State]string{pb.State_STATE_APPLIED: "applied", pb.State_STATE_PENDING: "pending", pb.State_STATE_FAILED: "failed"}
@@ -115,6 +119,10 @@ func (out scrape) hosts(s *agent.Sample) {
 		out.addEach(dhcpReceived, tally.Received, labels...)
 		out.addEach(dhcpSent, tally.Sent, labels...)
 	}
+	for network, t := range s.Traffic {
+		out.addEach(networkBytes, map[string]uint64{"in": t.BytesIn, "out": t.BytesOut}, string(network))
+		out.addEach(networkPackets, map[string]uint64{"in": t.PacketsIn, "out": t.PacketsOut}, string(network))
+	}
 	for network, replies := range s.DNS {
 		out.addEach(dnsReplies, replies, string(network))
 	}
@@ -125,6 +133,10 @@ func familyLabel(family spec.Family) string { return fmt.Sprintf("ipv%d", family
 func (out scrape) packets(s *pb.Status) {
 	for _, d := range s.GetDrops() {
 		out.add(drops, float64(d.GetPackets()), d.GetCause())
+	}
+	if log := s.GetFlowLog(); log != nil {
+		out.add(flowLogLines, float64(log.GetLines()))
+		out.add(flowLogLost, float64(log.GetLost()))
 	}
 	if c := s.GetConntrack(); c.GetMaxFlows() > 0 {
 		out.add(flows, float64(c.GetFlows()))

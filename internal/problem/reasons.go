@@ -140,3 +140,22 @@ const (
 	NetworkFailed   Reason = "NETWORK_FAILED"    // to or from the link of a network that has failed
 	NoRoute         Reason = "NO_ROUTE"          // the kernel drops it before the table sees it
 )
+
+// Why DHCP turns a host away, besides PoolExhausted.
+const (
+	NotReserved Reason = "NOT_RESERVED" // and the network has no dynamic hosts
+	Ignored     Reason = "IGNORED"
+)
+
+// What follows from a write.
+const (
+	PinChanges Reason = "PIN_CHANGES"
+	HostMoves  Reason = "HOST_MOVES"
+	FlowsCut   Reason = "FLOWS_CUT"
+	FlowsReset Reason = "FLOWS_RESET"
+)
+
+// A warning about the flow log.
+const (
+	FlowLogFailing Reason = "FLOW_LOG_FAILING"
+)

@@ -146,7 +146,7 @@ func (r *Rule) canonical() proto.Message {
 	return &pb.FirewallRule{
 		Name: string(r.Name), Direction: r.Direction.String(), Action: r.Action.String(), Priority: new(r.Priority),
 		Protocol: formatProtocols(r.Protocols), Sources: r.Sources.canonical(), Destinations: destinations,
-		Ports: formatAll(r.Ports), IcmpType: r.ICMPType.canonical(), IcmpCode: r.ICMPCode.canonical(),
+		Ports: formatAll(r.Ports), IcmpType: r.ICMPType.canonical(), IcmpCode: r.ICMPCode.canonical(), Log: r.Log,
 	}
 }
 

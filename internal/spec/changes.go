@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"cmp"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -9,13 +10,22 @@ import (
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
+// maxListedBytes is about how much the values of created and deleted resources may add to a write's
+// reply: those of a thousand or two. More would push a reply past what its client accepts.
+const maxListedBytes = 256 << 10
+
 // Changes lists what the delta changes in meaning, and the resources that it so creates
 // or updates. Spelling, order, the case of names and written-out defaults are no change.
 func (d *Delta) Changes() (changes []*pb.Change, changed []Resource) {
+	room := maxListedBytes
 	for _, e := range d.Edits {
 		change := e.change()
 		if change == nil {
 			continue
+		}
+		if change.GetAction() != pb.ChangeAction_CHANGE_ACTION_UPDATE && room > 0 {
+			change.Fields = e.values()
+			room -= proto.Size(change)
 		}
 		changes = append(changes, change)
 		if e.New != nil {
@@ -45,6 +55,34 @@ func (e Edit) change() *pb.Change {
 		return nil
 	}
 	return &pb.Change{Action: pb.ChangeAction_CHANGE_ACTION_UPDATE, Path: e.Info().Path(), Fields: fields}
+}
+
+// values lists the fields of a resource that is created or deleted.
+func (e Edit) values() []*pb.FieldChange {
+	fields := setFields("", cmp.Or(e.New, e.Old).canonical().ProtoReflect())
+	if e.New == nil {
+		for _, f := range fields {
+			f.OldValue = f.GetNewValue()
+			f.NewValue = ""
+		}
+	}
+	return fields
+}
+
+func setFields(prefix string, m protoreflect.Message) (set []*pb.FieldChange) {
+	fields := m.Descriptor().Fields()
+	for i := range fields.Len() {
+		field := fields.Get(i)
+		path := prefix + field.TextName()
+		switch {
+		case path == "name" || !m.Has(field):
+		case field.Message() != nil && !field.IsList():
+			set = append(set, setFields(path+".", m.Get(field).Message())...)
+		default:
+			set = append(set, &pb.FieldChange{Field: path, NewValue: formatField(m, field)})
+		}
+	}
+	return set
 }
 
 func diffFields(prefix string, old, next protoreflect.Message) []*pb.FieldChange {

@@ -29,6 +29,9 @@ func checkDiff(t *testing.T, old, next *spec.Gateway, want ...string) {
 	var got []string
 	for _, c := range changesBetween(t, old, next) {
 		got = append(got, strings.TrimPrefix(c.GetAction().String(), "CHANGE_ACTION_")+" "+c.GetPath())
+		if c.GetAction() != pb.ChangeAction_CHANGE_ACTION_UPDATE {
+			continue // it lists all of its fields
+		}
 		for _, f := range c.GetFields() {
 			got = append(got, fmt.Sprintf("  %s: %s => %s", f.GetField(), f.GetOldValue(), f.GetNewValue()))
 		}

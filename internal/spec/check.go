@@ -152,7 +152,10 @@ func resolve[R Resource](p *parser, kind Kind, at place, text string) (R, bool) 
 	name := nameOf(text)
 	r, found := p.g.Resources(kind).Get(name).(R)
 	if !found && !p.refuseDeletion(p.base.Resources(kind).Get(name), at) {
-		p.add(problem.MissingReference, at, text, "", "is not among the "+kind.String())
+		p.findings.record(Violation{
+			Reason: problem.MissingReference, Path: at.String(), Value: clip(text),
+			Message: Quote(text) + " is not among the " + kind.String(), Missing: Path(kind, Name(clip(string(name)))),
+		})
 	}
 	return r, found
 }

@@ -70,6 +70,15 @@ func compareEdits(a, b Edit) int {
 	}
 }
 
+// Reversed returns the delta that undoes d. Its edits are in no order.
+func (d *Delta) Reversed() *Delta {
+	back := &Delta{Old: d.New, New: d.Old, Edits: make([]Edit, len(d.Edits))}
+	for i, e := range d.Edits {
+		back.Edits[i] = Edit{e.New, e.Old}
+	}
+	return back
+}
+
 // Touches reports whether any resource of the kind is edited.
 func (d *Delta) Touches(kind Kind) bool {
 	return slices.ContainsFunc(d.Edits, func(e Edit) bool { return e.Info().Kind == kind })

@@ -44,6 +44,7 @@ type Rule struct {
 	Direction Direction
 	Action    Action
 	Priority  uint32
+	Log       bool
 
 	Protocols             []Protocol
 	Sources, Destinations Side
@@ -112,7 +113,7 @@ func (p *parser) firewall(meta Meta) Resource {
 func (p *parser) rule(meta Meta) Resource {
 	at := meta.place()
 	src := sourceOf[pb.FirewallRule](meta)
-	r := &Rule{Meta: meta, Priority: defaultPriority}
+	r := &Rule{Meta: meta, Priority: defaultPriority, Log: src.GetLog()}
 	if src.Priority != nil {
 		r.Priority = src.GetPriority()
 	}

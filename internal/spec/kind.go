@@ -25,6 +25,7 @@ const (
 	KindFirewall
 	KindDNS
 	KindNAT
+	KindFlowLog
 
 	kindCount
 )
@@ -64,6 +65,7 @@ func init() {
 		KindFirewall:    {field: "firewall", parse: (*parser).firewall, fallback: &Firewall{Meta: single(KindFirewall)}},
 		KindDNS:         {field: "dns", parse: (*parser).dns, fallback: &DNS{Meta: single(KindDNS), CacheSize: defaultCacheSize}},
 		KindNAT:         {field: "nat", parse: (*parser).nat, fallback: &NAT{Meta: single(KindNAT)}},
+		KindFlowLog:     {field: "flow_log", parse: (*parser).flowLog, fallback: &FlowLog{Meta: single(KindFlowLog)}},
 	}
 	fields := (&pb.Spec{}).ProtoReflect().Descriptor().Fields()
 	for kind := range kindCount {

@@ -164,7 +164,7 @@ forwards[web].public_port: "2020-2030" overlaps forwards[ssh].public_port`
 	}
 	wantDetail := &pb.Violation{
 		Reason: "CONFLICT", Path: "forwards[web].public_port", Value: "2020-2030",
-		OtherPath: "forwards[ssh].public_port", Message: `"2020-2030" overlaps forwards[ssh].public_port`,
+		OtherPath: "forwards[ssh].public_port", Message: `"2020-2030" overlaps forwards[ssh].public_port`, DependsOn: "forwards[ssh]",
 	}
 	if got := violations.Proto().GetViolations()[1]; !proto.Equal(got, wantDetail) {
 		t.Errorf("got %v, want %v", got, wantDetail)

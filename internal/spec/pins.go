@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"iter"
 	"net/netip"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/gwagent/gwagent/internal/sorted"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // A reservation that declares no address gets one from the agent: a pin. DHCP
@@ -97,6 +101,33 @@ func (d *Delta) WithPins(chosen Pins) *Delta {
 		}
 	}
 	return &Delta{Old: d.Old, New: next, Edits: d.Edits}
+}
+
+// withPinsOf gives the new gateway the pins of another that has the same reservations.
+func (d *Delta) withPinsOf(other *Gateway) *Delta {
+	d.New.pins = other.pins.fork()
+	for r := range d.New.Reservations().All() {
+		differs := func(family Family) bool { return d.Old.Pinned(r.Pin(family)) != d.New.Pinned(r.Pin(family)) }
+		if r == d.Old.Reservations().Get(r.Name) && slices.ContainsFunc(bothFamilies, differs) {
+			d.Edits = append(d.Edits, Edit{r, r})
+		}
+	}
+	slices.SortFunc(d.Edits, compareEdits)
+	d.Edits = slices.Compact(d.Edits)
+	return d
+}
+
+// MessageWithPins is Message with each pin written as a declared address.
+func (g *Gateway) MessageWithPins() *pb.Spec {
+	message := g.Message()
+	for i, sent := range message.GetReservations() {
+		r := g.Reservations().Get(keyIn(sent))
+		declared := proto.CloneOf(sent)
+		declared.Ip = cmp.Or(formatAddr(g.Pinned(r.Pin(IPv4))), sent.GetIp())
+		declared.Ipv6 = cmp.Or(formatAddr(g.Pinned(r.Pin(IPv6))), sent.GetIpv6())
+		message.Reservations[i] = declared
+	}
+	return message
 }
 
 // dropStalePins ends the pins that cannot outlast the edits. It returns an edit

@@ -24,6 +24,7 @@ type Violation struct {
 	Value   string // as sent, but cut short if it is very long
 	Other   string // the path of the other side of a conflict, or of the user of what is in use
 	Message string // for people; it quotes Value and names Other
+	Missing string // the path of the resource that a reference lacks
 }
 
 // Violations is what is wrong with a spec.
@@ -42,7 +43,7 @@ func (vs Violations) Error() string {
 func (vs Violations) Proto() *pb.Violations {
 	out := make([]*pb.Violation, len(vs))
 	for i, v := range vs {
-		out[i] = &pb.Violation{Reason: string(v.Reason), Path: v.Path, Value: v.Value, OtherPath: v.Other, Message: v.Message}
+		out[i] = &pb.Violation{Reason: string(v.Reason), Path: v.Path, Value: v.Value, OtherPath: v.Other, Message: v.Message, DependsOn: v.DependsOn()}
 	}
 	return &pb.Violations{Violations: out}
 }
@@ -101,7 +102,7 @@ func (f *findings) record(v Violation) {
 // add records a violation whose message is the quoted value, then the complaint.
 func (f *findings) add(reason problem.Reason, at place, value, other, complaint string) {
 	if f.count() {
-		f.keep(Violation{reason, at.String(), clip(value), other, Quote(value) + " " + complaint})
+		f.keep(Violation{Reason: reason, Path: at.String(), Value: clip(value), Other: other, Message: Quote(value) + " " + complaint})
 	}
 }
 

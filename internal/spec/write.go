@@ -46,6 +46,22 @@ func (g *Gateway) Apply(src *pb.Spec) (*Delta, error) {
 	}
 	w := &write{base: g}
 	w.addUnknown(src)
+	w.replaceAll(src)
+	return w.admit()
+}
+
+// Become returns the delta to an earlier gateway, pins included.
+func (g *Gateway) Become(earlier *Gateway) (*Delta, error) {
+	w := &write{base: g}
+	w.replaceAll(earlier.Message())
+	delta, err := w.check()
+	if err != nil {
+		return nil, err
+	}
+	return delta.withPinsOf(earlier), nil
+}
+
+func (w *write) replaceAll(src *pb.Spec) {
 	for kind := range kindCount {
 		if kind.isList() {
 			w.replaceList(kind, src)
@@ -53,7 +69,6 @@ func (g *Gateway) Apply(src *pb.Spec) (*Delta, error) {
 			w.replaceSingle(kind, src)
 		}
 	}
-	return w.admit()
 }
 
 // Update changes single resources. An upsert replaces its namesake in place or
@@ -76,6 +91,18 @@ func (g *Gateway) Update(upsert *pb.Spec, remove *pb.ResourceNames) (*Delta, err
 	}
 	w.addUnknown(upsert)
 	return w.admit()
+}
+
+// Named returns the resources that have the names of those in an update's lists.
+func (g *Gateway) Named(upsert *pb.Spec) (named []Resource) {
+	for kind := range kindCount {
+		for _, message := range kind.messagesIn(upsert) {
+			if r := g.Resources(kind).Get(keyIn(message)); r != nil {
+				named = append(named, r)
+			}
+		}
+	}
+	return named
 }
 
 // Stored is a resource as the store keeps it.

@@ -39,6 +39,9 @@ func (b *builder) addTotals() {
 		b.out.Drops = append(b.out.Drops, &pb.DropCount{Cause: string(cause), Packets: packets})
 	}
 	b.out.Conntrack = &pb.ConntrackStatus{Flows: b.Counters.Flows, MaxFlows: b.Counters.MaxFlows}
+	if b.FlowLog.IsOn {
+		b.out.FlowLog = &pb.FlowLogStatus{Lines: b.FlowLog.Lines, Lost: b.FlowLog.Lost}
+	}
 }
 
 func (r Reading) conntrackWarnings() []*problem.Problem {
@@ -67,9 +70,11 @@ func withoutCounters(s *pb.Status) *pb.Status {
 	s.Activity = &pb.Activity{DriftRepairs: s.Activity.DriftRepairs}
 	s.Drops = nil
 	s.Conntrack = nil
+	s.FlowLog = nil
 	for _, n := range s.Networks {
 		n.Draining = nil
 		n.OverLimit = nil
+		n.Refused = nil
 	}
 	for _, f := range s.Forwards {
 		f.Connections = 0

@@ -84,6 +84,9 @@ func (b *builder) network(n *spec.Network) *pb.NetworkStatus {
 	for _, routed := range n.Routed {
 		status.RoutedSubnets = append(status.RoutedSubnets, &pb.RoutedSubnetStatus{Subnet: routed.Prefix.String(), Via: text(kernel.Routers[routed.Prefix])})
 	}
+	for _, r := range b.Hosts.Refused(n) {
+		status.Refused = append(status.Refused, &pb.RefusedHost{Mac: r.MAC.String(), Reason: string(r.Reason), Time: b.clock.at(r.At)})
+	}
 	b.addNetworkCounts(n, status)
 	return status
 }

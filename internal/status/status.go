@@ -23,6 +23,7 @@ type Snapshot struct {
 	store.State
 	AgentVersion string
 	Activity     Activity
+	ConfirmBy    time.Time // if the state is unconfirmed; it has a reading of the monotonic clock
 
 	// These are set if there is a gateway.
 	Kernel       *dataplane.Result
@@ -52,6 +53,14 @@ type View struct {
 	*Snapshot
 	Hosts        *dhcpd.Hosts
 	StoreProblem *problem.Problem // why writes are refused
+	FlowLog      FlowLog
+}
+
+// FlowLog is the state of the flow log.
+type FlowLog struct {
+	IsOn        bool
+	Lines, Lost uint64
+	Problem     *problem.Problem
 }
 
 // Full returns the status of every resource.
@@ -69,10 +78,10 @@ func (v View) Full(reading Reading) *pb.Status {
 }
 
 // Reply returns the status in the reply to a write. It lists the resources that
-// the write changed and those that have failed, and costs no more than they do.
-func (v View) Reply(changed []spec.Resource) *pb.Status {
+// the write named and those that have failed, and costs no more than they do.
+func (v View) Reply(written []spec.Resource) *pb.Status {
 	b := v.begin(Reading{})
-	listed := append(slices.Clone(changed), v.Gateway.Uplink())
+	listed := append(slices.Clone(written), v.Gateway.Uplink())
 	for r := range v.mayHaveFailed() {
 		if v.problemOf(r).IsFailure() {
 			listed = append(listed, r)
@@ -169,6 +178,10 @@ func (v View) begin(reading Reading) *builder {
 			DriftRepairs: activity.DriftRepairs, LastDrift: activity.LastDrift,
 		},
 	}
+	if v.Unconfirmed {
+		// By the time that is left, since the wall clock may have been set meanwhile.
+		out.ConfirmDeadline = timestamppb.New(time.Now().Add(time.Until(v.ConfirmBy)).Truncate(time.Second))
+	}
 	if activity.DriftRepairs > 0 {
 		out.Activity.LastDriftTime = timestamppb.New(activity.LastDriftAt)
 	}
@@ -187,18 +200,24 @@ func (v View) begin(reading Reading) *builder {
 	default:
 		out.Converged = true // until a resource says otherwise
 	}
-	if v.StoreProblem != nil {
-		out.Warnings = append(out.Warnings, warnings([]*problem.Problem{v.StoreProblem})...)
+	for _, p := range []*problem.Problem{v.StoreProblem, v.FlowLog.Problem} {
+		if p != nil {
+			out.Warnings = append(out.Warnings, warnings([]*problem.Problem{p})...)
+		}
 	}
 	return &builder{View: v, Reading: reading, health: v.Hosts.Health(), clock: clock(v.Hosts.Epoch()), out: out}
 }
 
 func (b *builder) finish() *pb.Status {
 	b.addTotals()
-	found := slices.Concat(b.conntrackWarnings(), b.tableWarnings(), b.Warnings(), dataplane.Advice(b.Kernel), b.addressAdvice(),
-		b.health.Warnings, b.readingWarnings())
+	found := slices.Concat(b.conntrackWarnings(), b.specWarnings(), b.health.Warnings, b.readingWarnings())
 	b.out.Warnings = append(b.out.Warnings, warnings(found)...)
 	return b.out
+}
+
+// specWarnings are those that a write can bring.
+func (b *builder) specWarnings() []*problem.Problem {
+	return slices.Concat(b.tableWarnings(), b.Warnings(), dataplane.Advice(b.Kernel), b.addressAdvice())
 }
 
 // condition spells a problem out, and notes that the gateway has not converged.

@@ -16,28 +16,32 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// The current format has three kinds of record:
+// The current format has four kinds of record:
 //
 //	0 head                      JSON
 //	KIND/, then its position    a resource's protobuf message, as it was sent
 //	pins/NAME/4, pins/NAME/6    an address, in 4 or 16 bytes
+//	history/, a generation, N   part N of that generation's revision
 const (
-	headKey  = "0 head"
-	pinsStem = "pins"
+	headKey     = "0 head"
+	pinsStem    = "pins"
+	historyStem = "history"
 )
 
 var errMissingRecord = errors.New("a record is missing")
 
 type head struct {
-	StoreID    string `json:"store_id"`
-	Generation uint64 `json:"generation"`
-	Lost       bool   `json:"lost,omitempty"`
+	StoreID     string `json:"store_id"`
+	Generation  uint64 `json:"generation"`
+	Lost        bool   `json:"lost,omitempty"`
+	Unconfirmed bool   `json:"unconfirmed,omitempty"`
 
 	LeftBehind []spec.LeftBehind `json:"left_behind,omitempty"`
 
 	// The number of each other kind of record, so that a lost one shows.
 	Resources int `json:"resources"`
 	Pins      int `json:"pins"`
+	Revisions int `json:"revisions"`
 }
 
 func resourceKey(slot spec.Slot) []byte {
@@ -48,29 +52,36 @@ func pinKey(pin spec.Pin) []byte {
 	return fmt.Appendf(nil, "%s/%s/%d", pinsStem, pin.Reservation, pin.Family)
 }
 
-// encode returns the records that a delta, which may be nil, writes and deletes.
-func encode(next State, delta *spec.Delta) ([]boltfile.Record, error) {
-	h := head{StoreID: next.StoreID, Generation: next.Generation, Lost: next.Lost, LeftBehind: next.LeftBehind}
-	var resources, pins []boltfile.Record
+// encode returns the records that a save writes and deletes. The delta may be nil, and saved is the history that is stored.
+func encode(next State, delta *spec.Delta, saved History) ([]boltfile.Record, error) {
+	h := head{
+		StoreID: next.StoreID, Generation: next.Generation, Lost: next.Lost, Unconfirmed: next.Unconfirmed,
+		LeftBehind: next.LeftBehind, Revisions: len(next.History),
+	}
+	var changed []boltfile.Record
 	if delta != nil {
 		h.Resources = next.Gateway.Len()
 		h.Pins = next.Gateway.PinCount()
-		pins = encodePins(delta)
 		var err error
-		resources, err = encodeResources(delta)
+		changed, err = encodeSpec(delta)
 		if err != nil {
 			return nil, err
 		}
 	}
 	value, err := json.Marshal(h)
-	return slices.Concat([]boltfile.Record{{Key: []byte(headKey), Value: value}}, resources, pins), err
+	return slices.Concat([]boltfile.Record{{Key: []byte(headKey), Value: value}}, changed, next.History.recordsSince(saved)), err
 }
 
 func encodeAll(state State) ([]boltfile.Record, error) {
 	if state.Gateway == nil {
-		return encode(state, nil)
+		return encode(state, nil, nil)
 	}
-	return encode(state, spec.Whole(state.Gateway))
+	return encode(state, spec.Whole(state.Gateway), nil)
+}
+
+func encodeSpec(delta *spec.Delta) ([]boltfile.Record, error) {
+	resources, err := encodeResources(delta)
+	return append(resources, encodePins(delta)...), err
 }
 
 func encodeResources(delta *spec.Delta) ([]boltfile.Record, error) {
@@ -124,6 +135,7 @@ type records struct {
 	head      *head
 	resources []spec.Stored
 	pins      spec.Pins
+	history   History
 }
 
 func (r *records) load(record boltfile.Record) error {
@@ -134,6 +146,9 @@ func (r *records) load(record boltfile.Record) error {
 	stem, rest, _ := strings.Cut(key, "/")
 	if stem == pinsStem {
 		return r.loadPin(rest, record.Value)
+	}
+	if stem == historyStem && len(rest) == 12 {
+		return r.loadRevision(binary.BigEndian.Uint64([]byte(rest)), record.Value)
 	}
 	for kind := range spec.Kinds() {
 		if stem == kind.String() && len(rest) == 8 {
@@ -164,10 +179,13 @@ func (r *records) loadPin(key string, value []byte) error {
 }
 
 func (r *records) state() (State, error) {
-	if r.head == nil || len(r.resources) != r.head.Resources || len(r.pins) != r.head.Pins {
+	if r.head == nil || len(r.resources) != r.head.Resources || len(r.pins) != r.head.Pins || len(r.history) != r.head.Revisions {
 		return State{}, errMissingRecord
 	}
-	state := State{StoreID: r.head.StoreID, Generation: r.head.Generation, Lost: r.head.Lost, LeftBehind: r.head.LeftBehind}
+	state := State{
+		StoreID: r.head.StoreID, Generation: r.head.Generation, Lost: r.head.Lost, Unconfirmed: r.head.Unconfirmed,
+		LeftBehind: r.head.LeftBehind, History: r.history,
+	}
 	if state.Generation == 0 {
 		return state, nil
 	}

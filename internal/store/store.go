@@ -1,4 +1,4 @@
-// Package store keeps the spec, its generation and its pins in spec.db. Each
+// Package store keeps the spec, its generation, its pins and its history in spec.db. Each
 // resource is one record, so a write costs the disk what it changes.
 package store
 
@@ -16,24 +16,28 @@ import (
 )
 
 const (
-	fileName = "spec.db"
+	// FileName is that of the store in the state directory.
+	FileName = "spec.db"
 	format   = 2
 )
 
 // State is what the store holds. It does not change.
 type State struct {
-	StoreID    string
-	Generation uint64
-	Gateway    *spec.Gateway // nil before the first write, and if the file is unreadable
-	LeftBehind []spec.LeftBehind
-	Unreadable error
-	Lost       bool // there is no gateway because the file has gone
-	Outdated   bool // the file is of an earlier format
+	StoreID     string
+	Generation  uint64
+	Gateway     *spec.Gateway // nil before the first write, and if the file is unreadable
+	LeftBehind  []spec.LeftBehind
+	History     History // it ends with this generation
+	Unconfirmed bool    // this generation is to be undone unless it is confirmed
+	Unreadable  error
+	Lost        bool // there is no gateway because the file has gone
+	Outdated    bool // the file is of an earlier format
 }
 
 // Store is an open spec.db. One goroutine may use it at a time.
 type Store struct {
 	file    *boltfile.File
+	saved   History
 	failure error // of the last save, which may have reached the disk all the same
 }
 
@@ -42,7 +46,7 @@ type Store struct {
 func Open(stateDir string) (*Store, State) {
 	var current records
 	var first format1
-	file, err := boltfile.Open(filepath.Join(stateDir, fileName), format, boltfile.Loaders{format: current.load, 1: first.load})
+	file, err := boltfile.Open(filepath.Join(stateDir, FileName), format, boltfile.Loaders{format: current.load, 1: first.load})
 	s := &Store{file: file}
 	if errors.Is(err, fs.ErrNotExist) {
 		others, _ := fs.Glob(os.DirFS(stateDir), "*.db") // which are only ever made after this one
@@ -66,6 +70,10 @@ func Open(stateDir string) (*Store, State) {
 		return s, State{StoreID: newID(), Unreadable: err} // its generations start again, so it has a new id
 	}
 	state.Outdated = first.seen
+	s.saved = state.History
+	if state.Gateway != nil && state.History == nil { // an earlier release kept none
+		state.History = History{{Generation: state.Generation, stored: []byte{0}}} // an empty entry
+	}
 	return s, state
 }
 
@@ -73,15 +81,25 @@ func newID() string { return strings.ToLower(rand.Text()) }
 
 // Save is the commit point of a write. delta leads from the last state that was saved to the next one's gateway, if it has one.
 func (s *Store) Save(next State, delta *spec.Delta) error {
-	changed, err := encode(next, delta)
+	changed, err := encode(next, delta, s.saved)
 	if err == nil {
 		err = s.file.Write(changed, func() ([]boltfile.Record, error) { return encodeAll(next) })
 	}
+	s.saved = next.History // after a failure, the next save writes everything anyway
 	s.failure = nil
 	if err != nil {
 		s.failure = fmt.Errorf("store the spec: %w", err)
 	}
 	return s.failure
+}
+
+// Image returns the bytes of a store that holds the state.
+func (s State) Image() ([]byte, error) {
+	records, err := encodeAll(s)
+	if err != nil {
+		return nil, err
+	}
+	return boltfile.Image(format, records)
 }
 
 // InDoubt reports whether the disk may hold another state than the last one that was saved.

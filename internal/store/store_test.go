@@ -159,7 +159,7 @@ func TestAWriteStoresOnlyWhatItChanges(t *testing.T) {
 		"a network":              {upsert: &pb.Spec{Networks: []*pb.Network{{Name: "dmz", Interface: "lan1", Subnet: "10.1.0.0/24"}}}, want: 2},
 	} {
 		delta := w.pinned(w.gateway().Update(test.upsert, test.remove))
-		changed, err := encode(State{Gateway: delta.New}, delta)
+		changed, err := encode(State{Gateway: delta.New}, delta, nil)
 		check(t, err)
 		keys := map[string]bool{}
 		for _, r := range changed {
@@ -189,7 +189,7 @@ func TestALostRecordShows(t *testing.T) {
 
 func TestTheFirstFormatIsReadAsItIsAndMigratedByASave(t *testing.T) {
 	dir := t.TempDir()
-	path := filepath.Join(dir, fileName)
+	path := filepath.Join(dir, FileName)
 	marshal := func(source *pb.Spec) []byte {
 		encoded, err := proto.Marshal(source)
 		check(t, err)

@@ -26,7 +26,7 @@ END
 check 'the sandbox allows what the manual says' <<'END'
 	pid=$(unit MainPID)
 	inside() { nsenter --target "$pid" --mount --setuid "$(id -u gwagent)" --setgid "$(id -g gwagent)" "$@"; }
-	for writable in /var/lib/gwagent /run/gwagent /tmp /proc/sys/net; do prints rw inside findmnt -no VFS-OPTIONS -T $writable; done
+	for writable in /var/lib/gwagent /var/log/gwagent /run/gwagent /tmp /proc/sys/net; do prints rw inside findmnt -no VFS-OPTIONS -T $writable; done
 	for closed in /etc /usr /var/lib /proc/sys/kernel; do prints ro, inside findmnt -no VFS-OPTIONS -T $closed; done
 	touch /tmp/outside
 	for hidden in /tmp/outside /home/. /dev/vda /dev/kmsg /proc/1; do fails inside test -r $hidden; done

@@ -114,6 +114,18 @@ check 'rules by name judge egress, ingress and flows to the gateway' <<'END'
 	prints 'the gateway answers' call web 10.77.0.1:2222
 END
 
+check 'flows and drops are logged, and a backup is made, within the sandbox' <<'END'
+	edit '.flow_log = {translations: true, drops: true} | .firewall_rules[0].log = true'
+	db_is_reachable
+	prints 'Connection refused' call db $stranger:1601
+	for resource in 'forwards[db-ssh]' 'firewall_rules[office-ssh]' 'firewall_rules[db-stays]'; do
+		eventually prints "\"resource\":\"$resource\"" cat /var/log/gwagent/flows.log
+	done
+	gwagent top --json
+	gwagent backup backup.tar
+	prints leases.db tar -tf backup.tar
+END
+
 check 'what nft lists, it can load again' <<'END'
 	{ echo 'flush ruleset'; nft list ruleset; } >saved.nft
 	nft --check --file saved.nft

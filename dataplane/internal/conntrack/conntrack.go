@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -22,6 +23,10 @@ type Flow struct {
 	Mark               uint32
 	Assured            bool // both ends have spoken
 	Closed             bool // a TCP connection that has ended
+
+	ID             uint32
+	Sent, Received uint64    // bytes, in the original direction and back
+	Start, Stop    time.Time // zero if they are not known
 
 	// A helper may open a flow on behalf of another, its master.
 	Expected       bool
@@ -49,6 +54,23 @@ func (f *Flow) SNAT() netip.Addr {
 		return netip.Addr{}
 	}
 	return f.Reply.Destination.Addr()
+}
+
+// TranslatedSource returns the source as the receiver sees it, or the zero value if that is the same.
+func (f *Flow) TranslatedSource() netip.AddrPort {
+	if f.Reply.Destination == f.Original.Source {
+		return netip.AddrPort{}
+	}
+	return f.Reply.Destination
+}
+
+// Watch calls each with every flow that opens or ends. The flow is valid only during the call.
+func Watch(each func(f *Flow, ended bool)) (*nfnl.Feed, error) {
+	var flow Flow
+	return nfnl.Subscribe([]int{unix.NFNLGRP_CONNTRACK_NEW, unix.NFNLGRP_CONNTRACK_DESTROY}, nil, func(messageType, family uint8, attrs nfnl.Attrs) {
+		flow.decode(family, attrs)
+		each(&flow, messageType == msgDelete)
+	})
 }
 
 // Table is the connection tracking table. One goroutine may use it at a time.
@@ -139,8 +161,24 @@ func (f *Flow) decode(family uint8, attrs nfnl.Attrs) {
 			f.Closed = state == tcpTimeWait || state == tcpClose
 		case attrMark:
 			f.Mark = uint32(value.Uint())
+		case attrID:
+			f.ID = uint32(value.Uint())
+		case attrSent:
+			f.Sent = value.Get(counterBytes).Uint()
+		case attrReceived:
+			f.Received = value.Get(counterBytes).Uint()
+		case attrTimes:
+			f.Start = decodeTime(value.Get(timeStart))
+			f.Stop = decodeTime(value.Get(timeStop))
 		}
 	}
+}
+
+func decodeTime(nanoseconds nfnl.Attrs) time.Time {
+	if nanoseconds.Uint() == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, int64(nanoseconds.Uint()))
 }
 
 func decodeTuple(tuple nfnl.Attrs) Tuple {

@@ -25,10 +25,13 @@ const (
 	attrNATSource      = 6
 	attrTimeout        = 7
 	attrMark           = 8
+	attrSent           = 9
+	attrReceived       = 10
 	attrID             = 12
 	attrNATDestination = 13
 	attrMaster         = 14
 	attrZone           = 18
+	attrTimes          = 20
 	attrMarkMask       = 21
 	attrFilter         = 25
 )
@@ -50,6 +53,14 @@ const (
 	protoICMPCode   = 6
 	protoICMPv6Type = 8
 	protoICMPv6Code = 9
+)
+
+// Within attrSent and attrReceived, and within attrTimes.
+const (
+	counterBytes = 2
+
+	timeStart = 1
+	timeStop  = 2
 )
 
 // Within a translation.

@@ -51,20 +51,33 @@ type Job struct {
 	MaySend func(first ruleset.Packet, destination netip.AddrPort) bool
 }
 
-// Reconcile walks the flows once, if any may need it, and reports whether it had to.
-func (r *Reconciler) Reconcile(job Job) (walked bool, err error) {
+// Tally is what a walk did to the flows. It leaves out those that have closed, and those of hosts that have left.
+type Tally struct {
+	Walked     bool
+	Cut, Reset int // dropped both ways; translated anew
+}
+
+// Reconcile walks the flows once, if any may need it.
+func (r *Reconciler) Reconcile(job Job) (tally Tally, err error) {
 	if len(job.Departed) > 0 || r.routesChanged() {
 		r.SuspectAll()
 	}
-	walked = r.Due()
-	if walked {
-		err = r.walk(job)
+	if r.suspects.all {
+		r.cutBy = nil
 	}
+	tally, err = r.walk(job, r.suspects, r.carryOut)
 	if err == nil {
 		r.judgedBy = job.Policy
 		r.suspects = scope{}
 	}
-	return walked, err
+	return tally, err
+}
+
+// Preview counts what Reconcile would do after a change, and touches no flow.
+func (r *Reconciler) Preview(job Job, change *ruleset.Change) (Tally, error) {
+	var concerned scope
+	concerned.add(change)
+	return r.walk(job, concerned, func(decision, *conntrack.Flow, *host.Routes) {})
 }
 
 // routesChanged reports whether flows are cut that other routes might let through.
@@ -76,14 +89,18 @@ func (r *Reconciler) routesChanged() bool {
 	return err != nil || !routes.Equal(r.cutBy)
 }
 
-func (r *Reconciler) walk(job Job) error {
+// walk judges the flows in a scope, and passes each decision on with the routes that it went by.
+func (r *Reconciler) walk(job Job, suspects scope, act func(decision, *conntrack.Flow, *host.Routes)) (Tally, error) {
+	tally := Tally{Walked: !suspects.empty()}
+	if !tally.Walked {
+		return tally, nil
+	}
 	if count, _, err := host.ConntrackUsage(); err == nil && count == 0 {
-		r.cutBy = nil
-		return nil // even an empty table takes milliseconds to walk
+		return tally, nil // even an empty table takes milliseconds to walk
 	}
 	routes, err := r.readRoutes()
 	if err != nil {
-		return err
+		return tally, err
 	}
 	// The default route comes and goes with the uplink's address, and a moment without it must cut nothing.
 	routes.Fallback = job.Policy.Uplink
@@ -96,27 +113,33 @@ func (r *Reconciler) walk(job Job) error {
 	for _, addr := range job.Departed {
 		j.departed[addr] = true
 	}
-	if r.suspects.all {
-		r.cutBy = nil
-	}
 	visit := func(f *conntrack.Flow) {
-		if !r.suspects.includes(f) {
+		if !suspects.includes(f) {
 			return
 		}
 		d := j.decideByAnyRoute(f, marked)
-		r.carryOut(d, f)
-		staysCut := d.action == cut || d.action == leave && isCut(f)
-		if staysCut && r.cutBy == nil {
-			r.cutBy = routes
+		act(d, f, routes)
+		switch {
+		case f.Closed || j.hasDeparted(f):
+		case d.action == cut:
+			tally.Cut++
+		case d.action == forget || d.action == retarget:
+			tally.Reset++
 		}
 	}
-	if port, ok := r.suspects.onlyTCPPort(); ok {
-		return r.table.WalkPort(port, visit)
+	if port, ok := suspects.onlyTCPPort(); ok {
+		err = r.table.WalkPort(port, visit)
+	} else {
+		err = r.table.Walk(visit)
 	}
-	return r.table.Walk(visit)
+	return tally, err
 }
 
-func (r *Reconciler) carryOut(d decision, f *conntrack.Flow) {
+func (r *Reconciler) carryOut(d decision, f *conntrack.Flow, routes *host.Routes) {
+	staysCut := d.action == cut || d.action == leave && isCut(f)
+	if staysCut && r.cutBy == nil {
+		r.cutBy = routes
+	}
 	switch d.action {
 	case cut:
 		r.table.SetMark(f, ruleset.DeniedMark, ruleset.DeniedMark)

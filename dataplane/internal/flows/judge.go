@@ -83,7 +83,7 @@ func (j *judge) decide(f *conntrack.Flow) decision {
 		return decision{action: j.forGateway(f, firstPacket(f, 0))}
 	case isUnrouted:
 		return decision{action: leave}
-	case j.departed[f.Original.Source.Addr()], j.departed[f.Reply.Source.Addr()]:
+	case j.hasDeparted(f):
 		return decision{action: forget}
 	}
 
@@ -105,6 +105,10 @@ func (j *judge) decide(f *conntrack.Flow) decision {
 		return decision{action: leave}
 	}
 	return decision{j.forTransit(f, &verdict), f.Original, verdict.DNAT, verdict.SNAT}
+}
+
+func (j *judge) hasDeparted(f *conntrack.Flow) bool {
+	return j.departed[f.Original.Source.Addr()] || j.departed[f.Reply.Source.Addr()]
 }
 
 func firstPacket(f *conntrack.Flow, in ruleset.Link) ruleset.Packet {

@@ -37,6 +37,13 @@ func ipv4Settings(p *plan.Plan) []setting {
 		"tcp_timeout_syn_sent", "tcp_timeout_syn_recv", "tcp_timeout_fin_wait", "tcp_timeout_close_wait", "tcp_timeout_last_ack")
 	timeout(timeouts.TCPTimeWait, "tcp_timeout_time_wait")
 
+	// These give each flow its bytes and its age.
+	want("netfilter/nf_conntrack_acct", 0, "1")
+	want("netfilter/nf_conntrack_timestamp", 0, "1")
+	if p.Gateway.FlowLog().Translations {
+		want("netfilter/nf_conntrack_events", 0, "1") // by default, a flow that opens while the agent is down never reports its end
+	}
+
 	// Hairpin draws redirects, which use up the ICMP rate limit and silence
 	// rejects. They are sent while either "all" or the link's own setting is on.
 	want("ipv4/conf/all/send_redirects", 0, "0")
@@ -73,11 +80,13 @@ func (h *Host) ipv6Settings(p *plan.Plan) (wanted []setting) {
 	for _, link := range h.machine.Links {
 		s := sysctl{acceptRA, link.Index}
 		value, _ := readSysctl(h.pathOf(s))
+		original, isRecorded := h.ledger.original(s)
+		wasANetwork := value == "0" && h.sysctls.inForce[s] == "0"
 		switch {
 		case link.Loopback || value == "":
 		case p.Policy.NetworkOn(link.Index) != nil:
 			wanted = append(wanted, setting{s, "0"}) // no host may become the gateway's router
-		case value == "1" || value == "2" && h.ledger.hasOriginal(s):
+		case value == "1" || value == "2" && isRecorded || wasANetwork && original == "1":
 			wanted = append(wanted, setting{s, "2"})
 		case h.sysctls.inForce[s] != "0":
 			// Its owner reads advertisements in user space, or not at all: there is nothing to restore.

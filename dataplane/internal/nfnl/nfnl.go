@@ -40,6 +40,7 @@ type Conn struct {
 type Request struct {
 	Subsystem, Type uint8
 	Family          uint8
+	Resource        uint16 // such as an nflog group
 	Flags           netlink.HeaderFlags
 	Attrs           Attrs
 	MaxReplies      int // if set, a longer dump ends with ErrTooLong
@@ -53,7 +54,8 @@ func (r Request) appendTo(b []byte) []byte {
 	b = binary.NativeEndian.AppendUint16(b, uint16(r.Subsystem)<<8|uint16(r.Type))
 	b = binary.NativeEndian.AppendUint16(b, uint16(netlink.Request|r.Flags))
 	b = binary.NativeEndian.AppendUint64(b, 0) // the sequence number and the port
-	return append(append(b, r.Family, unix.NFNETLINK_V0, 0, 0), r.Attrs...)
+	b = binary.BigEndian.AppendUint16(append(b, r.Family, unix.NFNETLINK_V0), r.Resource)
+	return append(b, r.Attrs...)
 }
 
 // Do sends a request and calls each with the attributes of every reply. They are valid only during the call.

@@ -83,6 +83,6 @@ func CutsOff(connection ruleset.Packet, g *spec.Gateway, m *Machine, hosts Hosts
 	}
 	return spec.Violations{{
 		Reason: problem.Conflict, Path: cmp.Or(verdict.DecidedBy(), spec.KindFirewall.String()), Value: connection.Source.Addr().String(),
-		Message: fmt.Sprintf("would cut off this caller, at %s: add a local rule that allows it tcp port %d", connection.Source.Addr(), connection.Destination.Port()),
+		Message: fmt.Sprintf("would cut off this caller, at %s: add a local rule that allows it tcp port %d, or use confirm_within", connection.Source.Addr(), connection.Destination.Port()),
 	}}
 }

@@ -83,6 +83,20 @@ func (m *Machine) With(added []Address) *Machine {
 	return &next
 }
 
+// Keeping returns the machine as it will be once the agent has removed those of its addresses that are not kept.
+func (m *Machine) Keeping(isKept func(Address) bool) *Machine {
+	next := *m
+	next.Addresses = nil
+	next.assigned = map[Address]bool{}
+	for _, a := range m.Addresses {
+		if !a.Ours || isKept(a.Address) {
+			next.Addresses = append(next.Addresses, a)
+			next.assigned[a.Address] = true
+		}
+	}
+	return &next
+}
+
 // Link returns the link with the given index.
 func (m *Machine) Link(index ruleset.Link) Link { return m.byIndex[index] }
 

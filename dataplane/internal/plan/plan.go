@@ -78,7 +78,7 @@ func (p *Plan) Next(in Input) (*Plan, *ruleset.Change) {
 	} else {
 		f.refitAll()
 	}
-	if !followsOn || in.Delta.Touches(spec.KindRule) || in.Delta.Touches(spec.KindFirewall) {
+	if !followsOn || in.Delta.Touches(spec.KindRule) || in.Delta.Touches(spec.KindFirewall) || in.Delta.Touches(spec.KindFlowLog) {
 		f.change.SetFirewall(g)
 	}
 	f.locateNamedHosts(in.Rerouted)

@@ -157,7 +157,7 @@ func (l *Links) SubnetWarnings(m *Machine, lookup Lookup) (found []*problem.Prob
 	for _, n := range l.Networks {
 		for _, family := range n.Families() {
 			// The kernel adds the route of an address in its own time, and its event brings another pass.
-			if !n.carries(family) || !m.routes.leadsTo(n.On.Index, n.Addressing(family).Prefix) {
+			if !n.carries(family) || len(m.Missing(n.addresses)) > 0 || !m.routes.leadsTo(n.On.Index, n.Addressing(family).Prefix) {
 				continue
 			}
 			if culprit := l.diversion(m, lookup, n, family); culprit != "" {

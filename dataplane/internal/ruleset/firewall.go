@@ -57,6 +57,7 @@ type firewall struct {
 	rules     []*firewallRule             // in the spec's order
 	byClass   [classCount][]*firewallRule // in the order in which they are tried
 	fallbacks [classCount]Step
+	logsDrops bool
 	layout    func() *Layout // compiled once
 
 	groups   map[groupID]*hostGroup
@@ -82,7 +83,13 @@ type firewallRule struct {
 
 type compiledRule struct {
 	sets  []*Set
-	rules [classCount][]*Rule
+	rules [classCount][]alternative
+}
+
+// alternative is one of the ways in which a rule matches.
+type alternative struct {
+	log    *Rule // nil for an allow that is not logged
+	decide *Rule
 }
 
 func newFirewall(g *spec.Gateway, earlier *firewall) *firewall {
@@ -90,7 +97,7 @@ func newFirewall(g *spec.Gateway, earlier *firewall) *firewall {
 	for _, r := range earlier.rules {
 		known[r.Rule] = r
 	}
-	f := &firewall{fallbacks: fallbacksOf(g.Firewall())}
+	f := &firewall{fallbacks: fallbacksOf(g.Firewall()), logsDrops: g.FlowLog().Drops}
 	f.layout = sync.OnceValue(f.compile)
 	for r := range g.Rules().All() {
 		if known[r] == nil {
@@ -199,7 +206,12 @@ func (f *firewall) compile() *Layout {
 	for c := range classCount {
 		chain := Chain{Name: classes[c].chain}
 		for _, r := range f.byClass[c] {
-			chain.Rules = append(chain.Rules, r.compiled().rules[c]...)
+			for _, a := range r.compiled().rules[c] {
+				if a.log != nil && (r.Log || f.logsDrops) {
+					chain.Rules = append(chain.Rules, a.log)
+				}
+				chain.Rules = append(chain.Rules, a.decide)
+			}
 		}
 		chain.Rules = append(chain.Rules, new(f.lastRule(c)))
 		b.Chains = append(b.Chains, chain)
@@ -256,7 +268,7 @@ func (r *firewallRule) compile() *compiledRule {
 		}
 		verdicts := map[spec.Action]Rule{spec.Allow: classes[c].allowed, spec.Drop: drop(problem.DeniedByRule), spec.Reject: goTo("refuse")}
 		for _, match := range b.match(view, class(c)) {
-			compiled.rules[c] = append(compiled.rules[c], new(rule(match, count(RuleCounter(view)), verdicts[r.Action])))
+			compiled.rules[c] = append(compiled.rules[c], alternative{logMatch(r.Rule, match), new(rule(match, count(RuleCounter(view)), verdicts[r.Action]))})
 		}
 	}
 	compiled.sets = b.Sets

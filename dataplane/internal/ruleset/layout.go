@@ -72,6 +72,9 @@ func (p *Policy) Layout() *Layout {
 	for e := range p.exits.Values() {
 		whole.include(e.layout)
 	}
+	if p.firewall.logsDrops {
+		whole.logDrops()
+	}
 	return &whole.Layout
 }
 

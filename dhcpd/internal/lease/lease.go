@@ -106,6 +106,9 @@ type Record struct {
 	Since Instant       // when the host took the address
 	Term  time.Duration // the longest lease time that may be granted
 
+	// Revoked is set once an operator has taken the lease back. It lasts until the host has left.
+	Revoked bool
+
 	// Serial orders records: a crash in the middle of a move leaves two for one host.
 	Serial uint64
 }

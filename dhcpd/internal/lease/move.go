@@ -65,6 +65,7 @@ func (b *Book) urgeMove(now Instant, m *move) {
 		m.overdue = true
 		b.work.Changed = true
 	}
+	b.probeRevoked(now, m.lease)
 	b.nudge(now, m)
 }
 

@@ -1,6 +1,10 @@
 package lease
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"github.com/gwagent/gwagent/internal/problem"
+)
 
 // place returns the address that a host should have now, and sets it aside. It
 // may not be ready, and there may be none. hint is one that the host would like.
@@ -28,7 +32,7 @@ func (b *Book) place(now Instant, s *scope, host Host, hint netip.Addr) (addr ne
 	}
 
 	// A client that is told to leave drops its address at once. With nowhere to go, it stays.
-	if l != nil && s.Usable(l.Addr) {
+	if l != nil && s.Usable(l.Addr) && !b.isRevoked(host, l.Addr) {
 		return l.Addr, true
 	}
 	return netip.Addr{}, true
@@ -72,7 +76,7 @@ func (b *Book) placeInPool(now Instant, s *scope, host Host, hint netip.Addr) (a
 // isFreeFor reports whether host could take addr.
 func (b *Book) isFreeFor(host Host, addr netip.Addr) bool {
 	h := b.holds[addr]
-	return h == nil || h.host == host && h.kind != declined && h.kind != vacant
+	return h == nil || h.host == host && h.kind != declined && h.kind != vacant && !b.isRevoked(host, addr)
 }
 
 // mayBeFreeSoon reports whether it is worth keeping a client waiting for a held address.
@@ -147,5 +151,20 @@ func (b *Book) setPoolFull(s *scope, full bool) {
 		s.poolFull = full
 		b.draft.touchScope(s)
 		b.work.Changed = true
+	}
+}
+
+// WhyNoAddress says why a host that has just asked has neither a lease nor an offer, if the book is the cause.
+func (b *Book) WhyNoAddress(host Host) problem.Reason {
+	s := b.servedScope(host)
+	switch {
+	case s == nil || b.LeaseOf(host) != nil || b.claims[host].IsValid():
+		return ""
+	case !b.Serves(host):
+		return problem.NotReserved
+	case s.poolFull:
+		return problem.PoolExhausted
+	default:
+		return ""
 	}
 }

@@ -85,6 +85,9 @@ func (b *Book) Serves(host Host) bool {
 
 // mayStay reports whether a host may keep addr while it has nowhere better to go.
 func (b *Book) mayStay(s *scope, host Host, addr netip.Addr) bool {
+	if b.isRevoked(host, addr) {
+		return false
+	}
 	if owner, reserved := b.owners[addr]; reserved {
 		return owner == host
 	}

@@ -109,7 +109,7 @@ func (b *Book) probedLease(now Instant, p Probe, h *hold, answers Answers) {
 	switch {
 	case !provedGone:
 		h.heard = now
-	case b.contested[p.Addr] == nil:
+	case b.contested[p.Addr] == nil && !b.isRevoked(h.host, p.Addr):
 		// The reservation went while the probe was out, so nobody needs the address.
 	default:
 		b.end(now, b.LeaseOf(h.host))

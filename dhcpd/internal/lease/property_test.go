@@ -42,12 +42,13 @@ const (
 	guestRelays       milestone = "the guest is given an address in an invented name"
 	guestRefused      milestone = "the guest speaks for a host that holds an address"
 	followedElsewhere milestone = "a rule follows a host on another address than its reserved one"
+	movedOffRevoked   milestone = "a host leaves a lease that is taken back"
 	changedInFlight   milestone = "a lease changes while it is being written"
 )
 
 var milestones = []milestone{
 	declinedLease, declinedOffer, keptOffDeclined, keptOffWithheld, releasedWithheld, adopted, adoptedWithheld, inTwoNetworks,
-	guestServed, guestRelays, guestRefused, changedInFlight, followedElsewhere,
+	guestServed, guestRelays, guestRefused, changedInFlight, followedElsewhere, movedOffRevoked,
 }
 
 // Whatever happens, no address has two holders, no forward reaches the wrong
@@ -64,7 +65,7 @@ func TestAnyStoryIsSafeAndEndsWell(t *testing.T) {
 		for _, m := range s.machines {
 			target, reserved := m.plan.Reserved[m.mac]
 			belongs := m.addr == target || !reserved && m.plan.Pool.Contains(m.addr)
-			if !m.off && (!m.addr.IsValid() || !belongs) {
+			if !m.off && (!m.addr.IsValid() || !belongs || s.book.isRevoked(m.host(), m.addr)) {
 				t.Fatalf("%v ends on %s; its reservation is %s", m.host(), m.addr, target)
 			}
 		}
@@ -110,6 +111,7 @@ func (s *simulation) actions() map[string]func(*rapid.T) {
 		"unreserve": s.unreserveSome,
 		"withhold":  s.withholdSome,
 		"follow":    s.followSome,
+		"revoke":    s.revokeSome,
 		"replan":    s.replan,
 		"rename":    s.rename,
 
@@ -142,8 +144,9 @@ func someAddress(t *rapid.T, p *network) netip.Addr {
 func (s *simulation) speakOnce(t *rapid.T) { s.speak(t, s.someone(t), !oneIn(t, 5, "loss")) }
 
 // talk is enough exchanges for a NAK, an offer and an ACK, so that stories get far.
-func (s *simulation) talk(t *rapid.T) {
-	m := s.someone(t)
+func (s *simulation) talk(t *rapid.T) { s.talkAs(t, s.someone(t)) }
+
+func (s *simulation) talkAs(t *rapid.T, m *machine) {
 	for range 3 {
 		s.exchange(t, m)
 	}
@@ -201,6 +204,16 @@ func (s *simulation) followSome(t *rapid.T) {
 	m := s.someone(t)
 	m.plan.Followed[m.mac] = !oneIn(t, 4, "no longer")
 	s.configure()
+}
+
+func (s *simulation) revokeSome(t *rapid.T) {
+	m := s.someone(t)
+	s.book.Revoke(s.now, m.addr)
+	s.collect()
+	if held := m.addr; s.book.isRevoked(m.host(), held) && !oneIn(t, 2, "later") {
+		s.talkAs(t, m)
+		s.reached[movedOffRevoked] = s.reached[movedOffRevoked] || m.addr.IsValid() && m.addr != held
+	}
 }
 
 func (s *simulation) withholdSome(t *rapid.T) {

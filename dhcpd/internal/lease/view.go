@@ -121,10 +121,7 @@ func (v *View) Named(network spec.Name, label string) (spec.MAC, bool) {
 // or, failing that, its reserved one, unless another machine has that.
 func (v *View) Locate(host Host, reserved netip.Addr) netip.Addr {
 	s := v.scopes.Get(host.Scope)
-	if s == nil {
-		return netip.Addr{}
-	}
-	if l, ok := v.LeaseOf(host); ok && s.Usable(l.Addr) {
+	if l, ok := v.LeaseOf(host); ok && s != nil && s.Usable(l.Addr) {
 		return l.Addr
 	}
 	if _, blocked := v.blockers.Lookup(reserved); blocked {

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	fileName = "leases.db"
-	// Format 1 lacks flagDirect, and the records without an address.
+	// FileName is that of the lease file in the state directory.
+	FileName = "leases.db"
+	// Format 1 lacks flagDirect, flagRevoked, and the records without an address.
 	format = 2
 )
 
@@ -38,7 +39,7 @@ func Open(stateDir string, epoch func() time.Time) (*File, []lease.Record, error
 		records = append(records, r)
 		return err
 	}
-	bolt, err := boltfile.Open(filepath.Join(stateDir, fileName), format, boltfile.Loaders{1: load, format: load})
+	bolt, err := boltfile.Open(filepath.Join(stateDir, FileName), format, boltfile.Loaders{1: load, format: load})
 	if err != nil {
 		records = nil
 	}
@@ -74,12 +75,20 @@ func (f *File) write(writes []lease.Write, all func() []lease.Record) error {
 			changes[i].Value = encode(w.Record, zero)
 		}
 	}
-	return f.bolt.Write(changes, func() (whole []boltfile.Record, _ error) {
-		for _, r := range all() {
-			whole = append(whole, boltfile.Record{Key: keyOf(r), Value: encode(r, zero)})
-		}
-		return append(whole, changes...), nil
-	})
+	return f.bolt.Write(changes, func() ([]boltfile.Record, error) { return append(encodeAll(all(), zero), changes...), nil })
+}
+
+func encodeAll(records []lease.Record, epoch time.Time) []boltfile.Record {
+	encoded := make([]boltfile.Record, len(records))
+	for i, r := range records {
+		encoded[i] = boltfile.Record{Key: keyOf(r), Value: encode(r, epoch)}
+	}
+	return encoded
+}
+
+// Image returns the bytes of a lease file that holds the records.
+func Image(records []lease.Record, epoch time.Time) ([]byte, error) {
+	return boltfile.Image(format, encodeAll(records, epoch))
 }
 
 // diskIsFull is asked before each commit, because on a full disk the file still takes the writes that

@@ -58,7 +58,7 @@ func TestTheFileKeepsEveryField(t *testing.T) {
 		t.Errorf("read %+v, want %+v", records, want)
 	}
 
-	info, err := os.Stat(filepath.Join(dir, fileName))
+	info, err := os.Stat(filepath.Join(dir, FileName))
 	check(t, err)
 	if mode := info.Mode().Perm(); mode != 0o600 {
 		t.Errorf("a file with nonces in it has mode %o", mode)

@@ -30,6 +30,7 @@ type header struct {
 const (
 	flagIgnoresT1 = 1 << iota
 	flagDirect
+	flagRevoked
 )
 
 // directStem starts the key of a record that has no address, and makes it longer than any. The MAC and the network's name follow.
@@ -62,6 +63,9 @@ func encode(r lease.Record, epoch time.Time) []byte {
 	if r.Direct {
 		h.Flags |= flagDirect
 	}
+	if r.Revoked {
+		h.Flags |= flagRevoked
+	}
 	value, _ := binary.Append(nil, binary.BigEndian, h) // cannot fail: its size is fixed
 	value = append(value, r.Network...)
 	return append(value, r.Hostname...)
@@ -86,9 +90,10 @@ func decode(stored boltfile.Record, epoch time.Time) (lease.Record, error) {
 			Hostname: hostname, XID: h.XID, Server: h.Server, Nonce: h.Nonce,
 			IgnoresT1: h.Flags&flagIgnoresT1 != 0, Direct: h.Flags&flagDirect != 0,
 		},
-		Addr:   addr,
-		Serial: h.Serial,
-		Since:  lease.Instant(h.Since - epoch.UnixNano()),
-		Term:   time.Duration(h.Term) * time.Second,
+		Addr:    addr,
+		Serial:  h.Serial,
+		Revoked: h.Flags&flagRevoked != 0,
+		Since:   lease.Instant(h.Since - epoch.UnixNano()),
+		Term:    time.Duration(h.Term) * time.Second,
 	}, nil
 }

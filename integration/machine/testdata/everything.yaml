@@ -82,7 +82,7 @@ firewall_rules:
   - {name: no-admin, direction: ingress, action: drop, protocol: tcp, ports: [8443], destinations: [reservation:db, network:vault]}
   - {name: quiet, direction: egress, action: drop, protocol: udp, ports: [69], sources: [reservation:db, reservation:safe]}
   - {name: peers, direction: ingress, sources: [10.200.1.0/24], destinations: [network:app]}
-  - {name: sshd, direction: local, protocol: tcp, ports: [22], sources: [network:app]}
+  - {name: sshd, direction: local, protocol: tcp, ports: [22], sources: [network:app], log: true}
 firewall: {default_ingress: drop, default_egress: allow, default_local: drop}
 dns:
   upstreams: [198.51.100.53, "198.51.100.7:5353"]
@@ -93,3 +93,4 @@ dns_records:
   - {name: mail, host: app.internal, type: MX, values: [10 web.app.internal]}
 nat:
   timeouts: {udp: 45s, icmp: 20s, tcp_established: 20m, tcp_transitory: 50s, tcp_time_wait: 40s}
+flow_log: {translations: true, drops: true}

@@ -7,24 +7,35 @@ import (
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
-// Plan gives what a write would change.
-func (v View) Plan(changes []*pb.Change) string {
-	if len(changes) == 0 {
-		return "no changes\n"
-	}
-	return v.changes(changes) + tally(changes, "%d to add, %d to change, %d to remove\n")
+// Write is the response to any write.
+type Write interface {
+	GetGeneration() uint64
+	GetStoreId() string
+	GetChanges() []*pb.Change
+	GetEffects() []*pb.Effect
+	GetWarnings() []*pb.Warning
+	GetStatus() *pb.Status
 }
 
-// Written gives what a write changed, and the generation that it left.
-func (v View) Written(generation uint64, changes []*pb.Change) string {
+// Plan gives what a write would change, and what would follow.
+func (v View) Plan(w Write) string {
+	summary := "no changes\n"
+	if len(w.GetChanges())+len(w.GetEffects()) > 0 {
+		summary = tally(w.GetChanges(), "%d to add, %d to change, %d to remove\n")
+	}
+	return v.changes(w.GetChanges(), "") + v.effects(w.GetEffects()) + v.warnings(w.GetWarnings()) + summary
+}
+
+// Written gives what a write changed, what followed, and the generation that it left.
+func (v View) Written(w Write) string {
 	summary := "no changes"
-	if len(changes) > 0 {
-		summary = tally(changes, "%d added, %d changed, %d removed")
+	if len(w.GetChanges())+len(w.GetEffects()) > 0 {
+		summary = tally(w.GetChanges(), "%d added, %d changed, %d removed")
 	}
-	return fmt.Sprintf("%sgeneration %d: %s\n", v.changes(changes), generation, summary)
+	return fmt.Sprintf("%s%sgeneration %d: %s\n", v.changes(w.GetChanges(), ""), v.effects(w.GetEffects()), w.GetGeneration(), summary)
 }
 
-func (v View) changes(changes []*pb.Change) string {
+func (v View) changes(changes []*pb.Change, indent string) string {
 	var b strings.Builder
 	for _, c := range changes {
 		sign := v.paint(yellow, "~")
@@ -34,11 +45,26 @@ func (v View) changes(changes []*pb.Change) string {
 		case pb.ChangeAction_CHANGE_ACTION_DELETE:
 			sign = v.paint(red, "-")
 		}
-		fmt.Fprintf(&b, "%s %s\n", sign, Line(c.GetPath()))
+		fmt.Fprintf(&b, "%s%s %s\n", indent, sign, Line(c.GetPath()))
 		for _, f := range c.GetFields() {
-			fmt.Fprintf(&b, "    %s: %s -> %s\n",
-				Line(f.GetField()), orElse(f.GetOldValue(), "(none)"), orElse(f.GetNewValue(), "(none)"))
+			value := Line(f.GetOldValue() + f.GetNewValue()) // of which one is empty
+			if c.GetAction() == pb.ChangeAction_CHANGE_ACTION_UPDATE {
+				value = orElse(f.GetOldValue(), "(none)") + " -> " + orElse(f.GetNewValue(), "(none)")
+			}
+			fmt.Fprintf(&b, "%s    %s: %s\n", indent, Line(f.GetField()), value)
 		}
+	}
+	return b.String()
+}
+
+func (v View) effects(effects []*pb.Effect) string {
+	var b strings.Builder
+	for _, e := range effects {
+		text := e.GetMessage()
+		if e.GetPath() != "" {
+			text = e.GetPath() + ": " + text
+		}
+		fmt.Fprintf(&b, "%s: %s\n", v.paint(yellow, "effect"), withReason(text, e.GetReason()))
 	}
 	return b.String()
 }

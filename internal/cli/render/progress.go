@@ -2,7 +2,9 @@ package render
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -14,12 +16,40 @@ func (v View) Unapplied(s *pb.Status) string { return v.lines(unapplied(s)) }
 // number of lines, which is at least two. It is meant to be redrawn.
 func (v View) Board(s *pb.Status, height int) string {
 	waiting := unapplied(s)
-	room := height - 1 // below the headline
-	if len(waiting) <= room {
-		return v.Headline(s) + v.lines(waiting)
+	board := v.wrapped(v.Headline(s))
+	for i, r := range waiting {
+		longer := board + v.wrapped(v.line(r))
+		spare := min(len(waiting)-1-i, 1) // for the line that counts the rest
+		if strings.Count(longer, "\n")+spare > height {
+			return board + fmt.Sprintf("and %d more\n", len(waiting)-i)
+		}
+		board = longer
 	}
-	shown := max(room-1, 0) // the last line counts the rest
-	return v.Headline(s) + v.lines(waiting[:shown]) + fmt.Sprintf("and %d more\n", len(waiting)-shown)
+	return board
+}
+
+var colorCode = regexp.MustCompile("\x1b\\[[0-9]+m")
+
+// wrapped breaks a line between its words, so that it fits the terminal. A redrawn line that is too long would lose its end.
+func (v View) wrapped(line string) string {
+	const indent = "\n    "
+	var b strings.Builder
+	column := 0
+	for i, word := range strings.Split(strings.TrimSuffix(line, "\n"), " ") {
+		width := utf8.RuneCountInString(colorCode.ReplaceAllString(word, ""))
+		switch {
+		case i == 0:
+		case v.Width > 0 && column+1+width > v.Width:
+			b.WriteString(indent)
+			column = len(indent) - 1
+		default:
+			b.WriteString(" ")
+			column++
+		}
+		b.WriteString(word)
+		column += width
+	}
+	return b.String() + "\n"
 }
 
 // Settled gives a line for each resource that was not applied before, and now

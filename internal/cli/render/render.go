@@ -10,13 +10,17 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // View is how to show things.
 type View struct {
 	Now   time.Time // ages count from it, and times of day are in its zone
 	Color bool
-	All   bool // list applied resources however many there are
+	Width int      // of the terminal, or 0 if there is none
+	Spec  *pb.Spec // whose ports and actions a status is shown with, if there is one
+	All   bool     // list applied resources however many there are
 }
 
 // color is an ANSI graphic rendition.
@@ -94,6 +98,14 @@ func orElse(text, absent string) string {
 		return absent
 	}
 	return Line(text)
+}
+
+// shortened cuts text to so many characters, and marks the cut.
+func shortened(text string, width int) string {
+	if runes := []rune(text); len(runes) > width {
+		return string(runes[:width-len("...")]) + "..."
+	}
+	return text
 }
 
 // withReason joins a message for people and a reason for programs.

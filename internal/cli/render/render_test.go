@@ -67,7 +67,9 @@ func TestStatus(t *testing.T) {
 	s.Networks[0].Pool.Conflicts = []*pb.AddressConflict{{Ip: "10.0.0.100", Reason: "ANSWERS_PROBE", Mac: "02:00:00:00:00:0c", Until: at(9 * time.Minute)}}
 	s.Activity = &pb.Activity{DriftRepairs: 2, LastDrift: "the table was deleted", LastDriftTime: at(-90 * time.Second)}
 	s.Warnings = []*pb.Warning{{Reason: "FOREIGN_DROP_POLICY", Message: "another table drops"}}
-	expect(t, view.Status(s), `
+	withSpec := view
+	withSpec.Spec = &pb.Spec{Forwards: []*pb.Forward{{Name: "db-ssh", PublicPort: "2023", PrivatePort: "22"}}}
+	expect(t, withSpec.Status(s), `
 pending, generation 7: 1 of 5 resources not applied (1 warning)
 
 UPLINK  PRIMARY       OTHER ADDRESSES  STATE
@@ -80,8 +82,8 @@ RESERVATION  NETWORK  ADDRESS   HOLDS       STATE
 db           app      10.0.0.3  10.0.0.227  `+dbMoving+`
 off          app      10.0.0.4  -           applied
 
-FORWARD  PUBLIC        TARGET      CONNECTIONS  STATE
-db-ssh   203.0.113.10  10.0.0.227  0            applied
+FORWARD  PROTOCOL  PUBLIC             TARGET         CONNECTIONS  STATE
+db-ssh   both      203.0.113.10:2023  10.0.0.227:22  0            applied
 
 set aside: 10.0.0.100 in app, used by 02:00:00:00:00:0c (ANSWERS_PROBE), tried again in 9m
 drift: repaired 2 times, last 1m30s ago: the table was deleted
@@ -119,8 +121,8 @@ failed, generation 1: 1 of 200 resources not applied
 
 100 reservations applied (--all lists them)
 
-FORWARD  PUBLIC  TARGET  CONNECTIONS  STATE
-f99      -       -       0            failed: CONFLICT
+FORWARD  PROTOCOL  PUBLIC  TARGET  CONNECTIONS  STATE
+f99      -         -       -       0            failed: CONFLICT
 99 forwards applied (--all lists them)
 `)
 	if got := strings.Count(View{All: true}.Status(s), "  applied\n"); got != 199 {
@@ -185,10 +187,10 @@ func TestChanges(t *testing.T) {
     dhcp.mtu: (none) -> 1400
 - forwards[web]
 `
-	expect(t, view.Plan(changes), listed+"1 to add, 1 to change, 1 to remove\n")
-	expect(t, view.Written(8, changes), listed+"generation 8: 1 added, 1 changed, 1 removed\n")
-	expect(t, view.Plan(nil), "no changes\n")
-	expect(t, view.Written(8, nil), "generation 8: no changes\n")
+	expect(t, view.Plan(&pb.ApplyResponse{Changes: changes}), listed+"1 to add, 1 to change, 1 to remove\n")
+	expect(t, view.Written(&pb.ApplyResponse{Generation: 8, Changes: changes}), listed+"generation 8: 1 added, 1 changed, 1 removed\n")
+	expect(t, view.Plan(&pb.ApplyResponse{}), "no changes\n")
+	expect(t, view.Written(&pb.ApplyResponse{Generation: 8}), "generation 8: no changes\n")
 }
 
 func TestViolations(t *testing.T) {
@@ -261,13 +263,27 @@ func TestControlCharactersAreSpelledOut(t *testing.T) {
 	expect(t, Lines("a\a\nb"), "a\\a\nb")
 
 	s := poison(&pb.Status{Activity: &pb.Activity{DriftRepairs: 1}}, text)
-	all := view.Status(s) + view.Progress(nil, s) + view.Settled(s, nil) +
+	all := View{Spec: poison(&pb.Spec{}, text)}.Status(s) + view.Progress(nil, s) + view.Settled(s, nil) +
 		view.Leases([]*pb.Lease{poison(&pb.Lease{}, text)}) +
-		view.Plan([]*pb.Change{poison(&pb.Change{}, text)}) +
+		view.Plan(poison(&pb.ApplyResponse{}, text)) + view.Written(poison(&pb.ApplyResponse{}, text)) +
+		view.History([]*pb.Revision{poison(&pb.Revision{}, text)}) + view.HistoryInFull([]*pb.Revision{poison(&pb.Revision{}, text)}) +
+		view.Flows(poison(&pb.ListFlowsResponse{}, text)) + view.Usage(poison(&pb.ListHostUsageResponse{}, text)) +
 		Violations([]*pb.Violation{poison(&pb.Violation{}, text)})
 	for line := range strings.SplitSeq(all, "\n") {
 		if strings.HasPrefix(line, "forged") || strings.ContainsFunc(line, func(r rune) bool { return !strconv.IsPrint(r) }) {
 			t.Errorf("unsafe line %q", line)
 		}
 	}
+}
+
+func TestTheBoardFitsANarrowTerminalAndLosesNoWord(t *testing.T) {
+	narrow := view
+	narrow.Width = 40
+	board := narrow.Board(moving(), 24)
+	for line := range strings.Lines(board) {
+		if len(line)-1 > narrow.Width {
+			t.Errorf("too long: %q", line)
+		}
+	}
+	expect(t, strings.Join(strings.Fields(board), " "), strings.Join(strings.Fields(view.Board(moving(), 24)), " "))
 }

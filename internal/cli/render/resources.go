@@ -1,7 +1,9 @@
 package render
 
 import (
+	"cmp"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 
@@ -12,7 +14,7 @@ import (
 
 // lists says how each kind of resource looks. Everything that shows a status
 // goes through it, so a new kind needs only an entry here.
-func lists(s *pb.Status) []list {
+func lists(s *pb.Status, sent *pb.Spec) []list {
 	var uplinks []*pb.UplinkStatus
 	if s.GetUplink() != nil {
 		uplinks = append(uplinks, s.GetUplink())
@@ -23,9 +25,9 @@ func lists(s *pb.Status) []list {
 		listOf("", uplinks, describeUplink, "UPLINK", "PRIMARY", "OTHER ADDRESSES"),
 		networks,
 		listOf("reservations", s.GetReservations(), describeReservation, "RESERVATION", "NETWORK", "ADDRESS", "HOLDS"),
-		listOf("forwards", s.GetForwards(), describeForward, "FORWARD", "PUBLIC", "TARGET", "CONNECTIONS"),
+		listOf("forwards", s.GetForwards(), withSource(describeForward, sent.GetForwards()), "FORWARD", "PROTOCOL", "PUBLIC", "TARGET", "CONNECTIONS"),
 		listOf("static_nats", s.GetStaticNats(), describeStaticNAT, "STATIC NAT", "PUBLIC", "TARGET"),
-		listOf("firewall_rules", s.GetFirewallRules(), describeRule, "RULE", "HITS"),
+		listOf("firewall_rules", s.GetFirewallRules(), withSource(describeRule, sent.GetFirewallRules()), "RULE", "DIRECTION", "ACTION", "PROTOCOL", "PORTS", "HITS"),
 		listOf("dns_records", s.GetDnsRecords(), describeRecord, "DNS RECORD", "HOST", "ANSWERS"),
 	}
 }
@@ -61,25 +63,49 @@ func describeReservation(r *pb.ReservationStatus) details {
 	}
 }
 
-func describeForward(f *pb.ForwardStatus) details {
-	return details{cells: []string{f.GetName(), f.GetPublicIp(), f.GetTargetIp(), fmt.Sprint(f.GetConnections())}}
+// withSource passes each resource's status on with its namesake in the spec, which is nil if there is none.
+func withSource[T, S interface{ GetName() string }](describe func(T, S) details, sources []S) func(T) details {
+	byName := make(map[string]S, len(sources))
+	for _, source := range sources {
+		byName[strings.TrimSpace(source.GetName())] = source
+	}
+	return func(status T) details { return describe(status, byName[status.GetName()]) }
+}
+
+func describeForward(f *pb.ForwardStatus, sent *pb.Forward) details {
+	protocol := ""
+	if sent != nil {
+		protocol = cmp.Or(sent.GetProtocol(), "both")
+	}
+	public := withPort(f.GetPublicIp(), sent.GetPublicPort())
+	target := withPort(f.GetTargetIp(), cmp.Or(sent.GetPrivatePort(), sent.GetPublicPort()))
+	return details{cells: []string{f.GetName(), protocol, public, target, fmt.Sprint(f.GetConnections())}}
+}
+
+// withPort takes an address or a port that may be absent.
+func withPort(address, port string) string {
+	if port == "" {
+		return address
+	}
+	return net.JoinHostPort(address, port)
 }
 
 func describeStaticNAT(n *pb.StaticNatStatus) details {
 	return details{cells: []string{n.GetName(), n.GetPublicIp(), n.GetTargetIp()}}
 }
 
-func describeRule(r *pb.FirewallRuleStatus) details {
-	return details{cells: []string{r.GetName(), fmt.Sprint(r.GetHits())}}
+func describeRule(r *pb.FirewallRuleStatus, sent *pb.FirewallRule) details {
+	var action, protocol string
+	if sent != nil {
+		action = cmp.Or(sent.GetAction(), "allow")
+		protocol = cmp.Or(sent.GetProtocol(), "all")
+	}
+	ports := shortened(strings.Join(sent.GetPorts(), ","), 24)
+	return details{cells: []string{r.GetName(), sent.GetDirection(), action, protocol, ports, fmt.Sprint(r.GetHits())}}
 }
 
 func describeRecord(r *pb.DnsRecordStatus) details {
-	const widest = 60
-	answers := []rune(strings.Join(r.GetAnswers(), ", "))
-	if len(answers) > widest {
-		answers = append(answers[:widest-3], []rune("...")...)
-	}
-	return details{cells: []string{r.GetName(), r.GetHost(), string(answers)}}
+	return details{cells: []string{r.GetName(), r.GetHost(), shortened(strings.Join(r.GetAnswers(), ", "), 60)}}
 }
 
 // both puts the two families in one cell.
@@ -131,7 +157,7 @@ func listOf[T resourceStatus](field string, items []T, describe func(T) details,
 
 func resources(s *pb.Status) []resource {
 	var all []resource
-	for _, l := range lists(s) {
+	for _, l := range lists(s, nil) {
 		all = append(all, l.resources...)
 	}
 	return all

@@ -14,8 +14,8 @@ const longList = 20
 
 // Status gives the headline, a table for each kind of resource, and any warnings.
 func (v View) Status(s *pb.Status) string {
-	blocks := []string{v.firstLine(s)}
-	for _, l := range lists(s) {
+	blocks := []string{v.firstLine(s) + v.Confirmation(s)}
+	for _, l := range lists(s, v.Spec) {
 		blocks = append(blocks, v.list(l))
 	}
 	blocks = append(blocks, v.routes(s)+v.firewall(s)+v.counters(s)+v.notes(s)+v.Warnings(s))
@@ -150,6 +150,9 @@ func (v View) counters(s *pb.Status) string {
 	if drops != nil {
 		fmt.Fprintf(&b, "dropped: %s\n", strings.Join(drops, ", "))
 	}
+	if log := s.GetFlowLog(); log != nil {
+		fmt.Fprintf(&b, "flow log: %s, %d lost\n", count(int(log.GetLines()), "line"), log.GetLost())
+	}
 	if c := s.GetConntrack(); c.GetFlows() > 0 {
 		fmt.Fprintf(&b, "flows: %d of %d\n", c.GetFlows(), c.GetMaxFlows())
 	}
@@ -160,6 +163,9 @@ func (v View) counters(s *pb.Status) string {
 func (v View) notes(s *pb.Status) string {
 	var b strings.Builder
 	for _, n := range s.GetNetworks() {
+		for _, r := range n.GetRefused() {
+			fmt.Fprintf(&b, "refused: %s in %s, %s (%s)\n", Line(r.GetMac()), Line(n.GetName()), v.relative(r.GetTime()), Line(r.GetReason()))
+		}
 		conflicts := slices.Concat(n.GetPool().GetConflicts(), n.GetIpv6Pool().GetConflicts())
 		for i, c := range conflicts {
 			if i == longList && !v.All {
@@ -178,9 +184,11 @@ func (v View) notes(s *pb.Status) string {
 }
 
 // Warnings gives a line for each of the status's warnings.
-func (v View) Warnings(s *pb.Status) string {
+func (v View) Warnings(s *pb.Status) string { return v.warnings(s.GetWarnings()) }
+
+func (v View) warnings(warnings []*pb.Warning) string {
 	var b strings.Builder
-	for _, w := range s.GetWarnings() {
+	for _, w := range warnings {
 		fmt.Fprintf(&b, "%s: %s\n", v.paint(yellow, "warning"), withReason(w.GetMessage(), w.GetReason()))
 	}
 	return b.String()

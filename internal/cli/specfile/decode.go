@@ -20,11 +20,35 @@ var neverEmpty = []protoreflect.FullName{
 	"gwagent.v1.FirewallRule.sources", "gwagent.v1.FirewallRule.destinations", "gwagent.v1.FirewallRule.ports",
 }
 
+// openByDefault are the fields whose default is the open choice, with what that is. One that has lost its value draws a warning.
+var openByDefault = map[protoreflect.FullName]string{
+	"gwagent.v1.Spec.firewall":                       "all of its defaults are allow",
+	"gwagent.v1.Spec.firewall_rules":                 "there are no rules",
+	"gwagent.v1.Firewall.default_ingress":            "it means allow",
+	"gwagent.v1.Firewall.default_egress":             "it means allow",
+	"gwagent.v1.Firewall.default_local":              "it means allow",
+	"gwagent.v1.FirewallRule.action":                 "it means allow",
+	"gwagent.v1.FirewallRule.protocol":               "it means all",
+	"gwagent.v1.FirewallRule.icmp_type":              "it means any",
+	"gwagent.v1.FirewallRule.icmp_code":              "it means any",
+	"gwagent.v1.Forward.protocol":                    "it means both",
+	"gwagent.v1.Network.masquerade":                  "it means true",
+	"gwagent.v1.Network.nat":                         "every host may go out, with no limit",
+	"gwagent.v1.Network.dhcp":                        "any host is served",
+	"gwagent.v1.NetworkNat.max_connections_per_host": "there is no limit",
+	"gwagent.v1.Dhcp.enabled":                        "it means true",
+	"gwagent.v1.Dhcp.dynamic":                        "it means true",
+	"gwagent.v1.Dhcp.relays":                         "anyone may relay",
+	"gwagent.v1.Dhcp.ignore":                         "no host is ignored",
+	"gwagent.v1.NetworkDns.enabled":                  "it means true",
+}
+
 // decoder fills messages from YAML nodes. It goes on past a problem, so that
 // one run reports them all.
 type decoder struct {
 	problems
 	expansion
+	warnings problems
 }
 
 // visit follows an alias and counts the node. It returns nil for a node that must not be read.
@@ -139,6 +163,9 @@ func (d *decoder) field(key, node *yaml.Node, field protoreflect.FieldDescriptor
 	case noEntries && slices.Contains(neverEmpty, field.FullName()):
 		d.report(key, at, "is empty, which would match anything; list an entry, or remove the key if you mean that")
 	case isEmpty(node): // the field stays unset
+		if meaning, isOpen := openByDefault[field.FullName()]; isOpen {
+			d.warnings.report(key, at, "has no value, so %s; give one, or remove the key", meaning)
+		}
 	case field.IsList() || field.Message() != nil:
 		value := d.decodeOnce(node, field, func() protoreflect.Value {
 			value := into.message.NewField(field)

@@ -5,6 +5,7 @@ package specfile
 import (
 	"fmt"
 	"io"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/proto"
@@ -27,7 +28,10 @@ func Load(r io.Reader) (*spec.Gateway, error) {
 // It checks only the file's form. The error has a line for each problem.
 //
 // Where the file has aliases, parts of the result are shared: clone it before you change it.
-func Read(r io.Reader) (*pb.Spec, error) {
+func Read(r io.Reader) (*pb.Spec, error) { return ReadAndWarn(r, func(string) {}) }
+
+// ReadAndWarn is Read, and also passes on a line for each key that has no value and so takes an open default.
+func ReadAndWarn(r io.Reader, warn func(line string)) (*pb.Spec, error) {
 	data, err := io.ReadAll(io.LimitReader(r, spec.MaxBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("read spec: %w", err)
@@ -42,6 +46,7 @@ func Read(r io.Reader) (*pb.Spec, error) {
 
 	d := decoder{
 		problems:  problems{reported: map[*yaml.Node]bool{}},
+		warnings:  problems{reported: map[*yaml.Node]bool{}},
 		expansion: expansion{decoded: map[nodeAsField]decoded{}},
 	}
 	out := &pb.Spec{}
@@ -53,6 +58,11 @@ func Read(r io.Reader) (*pb.Spec, error) {
 	}
 	if err := d.err(); err != nil {
 		return nil, err
+	}
+	if warnings := d.warnings.err(); warnings != nil {
+		for line := range strings.SplitSeq(warnings.Error(), "\n") {
+			warn(line)
+		}
 	}
 	if proto.Size(out) > spec.MaxBytes {
 		return nil, fmt.Errorf("the file expands to more than the limit of %d MiB", spec.MaxBytes>>20)

@@ -286,6 +286,7 @@ func (d *SpecDraw) Firewall() {
 		DefaultIngress: OneOf(d, "", "allow", "drop"), DefaultEgress: OneOf(d, "", "allow", "drop"),
 		DefaultLocal: OneOf(d, "", "", "allow", "drop"),
 	}
+	d.Spec.FlowLog = &pb.FlowLog{Translations: d.IntN(2) == 0, Drops: d.IntN(2) == 0}
 	networks, reservations := d.names("network:", "reservation:")
 	blocks := func() []string {
 		if d.IntN(6) == 0 {
@@ -302,7 +303,7 @@ func (d *SpecDraw) Firewall() {
 			Action:    OneOf(d, "", "allow", "drop", "reject"),
 			Priority:  OneOf(d, nil, nil, new(uint32(0)), new(uint32(2000))),
 			Protocol:  OneOf(d, "", "all", "tcp", "udp", "both", "icmp", "253"),
-			Sources:   blocks(), Destinations: blocks(),
+			Sources:   blocks(), Destinations: blocks(), Log: d.IntN(4) == 0,
 		}
 		if r.Direction == "ingress" && d.IntN(6) == 0 {
 			r.Sources = []string{OneOf(d, "198.51.100.7", "2001:db8:ffff::7")} // which nat.exempt may have

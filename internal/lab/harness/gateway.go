@@ -75,6 +75,7 @@ func NewLab(t testing.TB) *Gateway {
 // three capabilities.
 func (gw *Gateway) Daemon(flags ...string) *exec.Cmd {
 	cmd := exec.Command(gw.Program, append([]string{"run", "--state-dir", gw.StateDir, "--socket", gw.Socket}, flags...)...)
+	cmd.Env = append(cmd.Environ(), "LOGS_DIRECTORY="+gw.LogDir())
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Credential:  Nobody,
 		AmbientCaps: []uintptr{unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_NET_BIND_SERVICE},

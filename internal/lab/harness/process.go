@@ -39,7 +39,9 @@ func spawnBy(t testing.TB, cmd *exec.Cmd, start func() error) *Process {
 	log, err := os.Create(p.logFile)
 	Check(t, err)
 	defer log.Close()
-	cmd.Stdout = log
+	if cmd.Stdout == nil {
+		cmd.Stdout = log
+	}
 	cmd.Stderr = log
 	Check(t, start())
 	go func() {

@@ -9,6 +9,8 @@ package gwagentv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -150,7 +152,12 @@ type ApplyRequest struct {
 	// configured). A write that changes nothing succeeds whatever this says.
 	ExpectedGeneration *uint64 `protobuf:"varint,3,opt,name=expected_generation,json=expectedGeneration,proto3,oneof" json:"expected_generation,omitempty"`
 	// If set, fail with ABORTED unless this is the agent's store.
-	StoreId       string `protobuf:"bytes,4,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	StoreId string `protobuf:"bytes,4,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	// Undo the write unless Confirm is called within this time, from 1s to 24h.
+	// Until then, other writes fail with FAILED_PRECONDITION. Not for a first spec.
+	ConfirmWithin *durationpb.Duration `protobuf:"bytes,5,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
+	// Kept in the history: at most 1,000 bytes.
+	Comment       string `protobuf:"bytes,6,opt,name=comment,proto3" json:"comment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +220,20 @@ func (x *ApplyRequest) GetStoreId() string {
 	return ""
 }
 
+func (x *ApplyRequest) GetConfirmWithin() *durationpb.Duration {
+	if x != nil {
+		return x.ConfirmWithin
+	}
+	return nil
+}
+
+func (x *ApplyRequest) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
 // ApplyResponse is the outcome of Apply.
 type ApplyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -222,9 +243,14 @@ type ApplyResponse struct {
 	StoreId string `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	// What the write changed in meaning. Respelling and reordering are no change.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The status, cut down to the resources that changed or have failed, and
-	// without the kernel's counters. Absent with validate_only.
-	Status        *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
+	// The status, cut down to the resources that changed, were upserted or have
+	// failed, and without the kernel's counters. Absent with validate_only.
+	Status *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
+	// What follows beyond the changes: the first 100 or so. Also with validate_only.
+	Effects []*Effect `protobuf:"bytes,5,rep,name=effects,proto3" json:"effects,omitempty"`
+	// The warnings that the write brings, and why resources fail or wait for the
+	// machine: the first 100 or so. Also with validate_only.
+	Warnings      []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,6 +313,20 @@ func (x *ApplyResponse) GetStatus() *Status {
 	return nil
 }
 
+func (x *ApplyResponse) GetEffects() []*Effect {
+	if x != nil {
+		return x.Effects
+	}
+	return nil
+}
+
+func (x *ApplyResponse) GetWarnings() []*Warning {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // UpdateRequest changes part of the spec, which must exist.
 type UpdateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -301,7 +341,11 @@ type UpdateRequest struct {
 	// changes nothing succeeds whatever this says.
 	ExpectedGeneration *uint64 `protobuf:"varint,4,opt,name=expected_generation,json=expectedGeneration,proto3,oneof" json:"expected_generation,omitempty"`
 	// If set, fail with ABORTED unless this is the agent's store.
-	StoreId       string `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	StoreId string `protobuf:"bytes,5,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	// As in ApplyRequest.
+	ConfirmWithin *durationpb.Duration `protobuf:"bytes,6,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
+	// Kept in the history: at most 1,000 bytes.
+	Comment       string `protobuf:"bytes,7,opt,name=comment,proto3" json:"comment,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +411,20 @@ func (x *UpdateRequest) GetExpectedGeneration() uint64 {
 func (x *UpdateRequest) GetStoreId() string {
 	if x != nil {
 		return x.StoreId
+	}
+	return ""
+}
+
+func (x *UpdateRequest) GetConfirmWithin() *durationpb.Duration {
+	if x != nil {
+		return x.ConfirmWithin
+	}
+	return nil
+}
+
+func (x *UpdateRequest) GetComment() string {
+	if x != nil {
+		return x.Comment
 	}
 	return ""
 }
@@ -471,9 +529,14 @@ type UpdateResponse struct {
 	StoreId string `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	// What the write changed in meaning. Respelling and reordering are no change.
 	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The status, cut down to the resources that changed or have failed, and
-	// without the kernel's counters. Absent with validate_only.
-	Status        *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
+	// The status, cut down to the resources that changed, were upserted or have
+	// failed, and without the kernel's counters. Absent with validate_only.
+	Status *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
+	// What follows beyond the changes: the first 100 or so. Also with validate_only.
+	Effects []*Effect `protobuf:"bytes,5,rep,name=effects,proto3" json:"effects,omitempty"`
+	// The warnings that the write brings, and why resources fail or wait for the
+	// machine: the first 100 or so. Also with validate_only.
+	Warnings      []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -536,6 +599,20 @@ func (x *UpdateResponse) GetStatus() *Status {
 	return nil
 }
 
+func (x *UpdateResponse) GetEffects() []*Effect {
+	if x != nil {
+		return x.Effects
+	}
+	return nil
+}
+
+func (x *UpdateResponse) GetWarnings() []*Warning {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 // Change is what a write does to one resource.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -543,7 +620,8 @@ type Change struct {
 	Action ChangeAction `protobuf:"varint,1,opt,name=action,proto3,enum=gwagent.v1.ChangeAction" json:"action,omitempty"`
 	// The resource, such as "forwards[db-ssh]" or "uplink".
 	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	// For an update, the fields that differ.
+	// For an update, the fields that differ. For a resource that is created or
+	// deleted, all of its fields, unless the write has too many such values.
 	Fields        []*FieldChange `protobuf:"bytes,3,rep,name=fields,proto3" json:"fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -731,7 +809,10 @@ type Violation struct {
 	// The other side of a conflict.
 	OtherPath string `protobuf:"bytes,4,opt,name=other_path,json=otherPath,proto3" json:"other_path,omitempty"`
 	// What is wrong, for people.
-	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	// Another resource, such as "reservations[db]", whose creation, change or
+	// deletion may mend this. Empty if the fault is the resource's own.
+	DependsOn     string `protobuf:"bytes,6,opt,name=depends_on,json=dependsOn,proto3" json:"depends_on,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,16 +882,780 @@ func (x *Violation) GetMessage() string {
 	return ""
 }
 
+func (x *Violation) GetDependsOn() string {
+	if x != nil {
+		return x.DependsOn
+	}
+	return ""
+}
+
+// Effect is something that follows from a write, beyond its changes.
+type Effect struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// PIN_CHANGES, HOST_MOVES, FLOWS_CUT or FLOWS_RESET.
+	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The resource that it concerns, if there is one.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// What happens, for people.
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Effect) Reset() {
+	*x = Effect{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Effect) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Effect) ProtoMessage() {}
+
+func (x *Effect) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Effect.ProtoReflect.Descriptor instead.
+func (*Effect) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Effect) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Effect) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Effect) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// RollbackRequest goes back to an earlier generation. If a write awaits its
+// confirmation, going back to the generation before that undoes it at once.
+type RollbackRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A generation that ListRevisions has. Required.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Check the write and list its changes, but change nothing.
+	ValidateOnly bool `protobuf:"varint,2,opt,name=validate_only,json=validateOnly,proto3" json:"validate_only,omitempty"`
+	// Fail with ABORTED unless this is the current generation. A write that
+	// changes nothing succeeds whatever this says.
+	ExpectedGeneration *uint64 `protobuf:"varint,3,opt,name=expected_generation,json=expectedGeneration,proto3,oneof" json:"expected_generation,omitempty"`
+	// If set, fail with ABORTED unless this is the agent's store.
+	StoreId string `protobuf:"bytes,4,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	// As in ApplyRequest.
+	ConfirmWithin *durationpb.Duration `protobuf:"bytes,5,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
+	// Kept in the history: at most 1,000 bytes.
+	Comment       string `protobuf:"bytes,6,opt,name=comment,proto3" json:"comment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackRequest) Reset() {
+	*x = RollbackRequest{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackRequest) ProtoMessage() {}
+
+func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
+func (*RollbackRequest) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RollbackRequest) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *RollbackRequest) GetValidateOnly() bool {
+	if x != nil {
+		return x.ValidateOnly
+	}
+	return false
+}
+
+func (x *RollbackRequest) GetExpectedGeneration() uint64 {
+	if x != nil && x.ExpectedGeneration != nil {
+		return *x.ExpectedGeneration
+	}
+	return 0
+}
+
+func (x *RollbackRequest) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetConfirmWithin() *durationpb.Duration {
+	if x != nil {
+		return x.ConfirmWithin
+	}
+	return nil
+}
+
+func (x *RollbackRequest) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+// RollbackResponse is the outcome of Rollback. Its fields are as in ApplyResponse.
+type RollbackResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The generation now stored.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The store that counts the generations.
+	StoreId string `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	// What the write changed in meaning.
+	Changes []*Change `protobuf:"bytes,3,rep,name=changes,proto3" json:"changes,omitempty"`
+	// The status, cut down. Absent with validate_only.
+	Status *Status `protobuf:"bytes,4,opt,name=status,proto3" json:"status,omitempty"`
+	// What follows beyond the changes.
+	Effects []*Effect `protobuf:"bytes,5,rep,name=effects,proto3" json:"effects,omitempty"`
+	// What the write brings, or leaves, in need of attention.
+	Warnings      []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackResponse) Reset() {
+	*x = RollbackResponse{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackResponse) ProtoMessage() {}
+
+func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
+func (*RollbackResponse) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RollbackResponse) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *RollbackResponse) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
+func (x *RollbackResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetStatus() *Status {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetEffects() []*Effect {
+	if x != nil {
+		return x.Effects
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetWarnings() []*Warning {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// ConfirmRequest keeps a write. Repeating it succeeds.
+type ConfirmRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The generation that the write made. Required.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// If set, fail with ABORTED unless this is the agent's store.
+	StoreId       string `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmRequest) Reset() {
+	*x = ConfirmRequest{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmRequest) ProtoMessage() {}
+
+func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
+func (*ConfirmRequest) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ConfirmRequest) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *ConfirmRequest) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
+// ConfirmResponse says that the generation stays.
+type ConfirmResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfirmResponse) Reset() {
+	*x = ConfirmResponse{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfirmResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfirmResponse) ProtoMessage() {}
+
+func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
+func (*ConfirmResponse) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{13}
+}
+
+// ListRevisionsRequest asks for the history.
+type ListRevisionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only the revisions that changed this resource, such as "firewall_rules[ssh]",
+	// or any of this kind, such as "firewall_rules"; and only those changes.
+	Path          string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevisionsRequest) Reset() {
+	*x = ListRevisionsRequest{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevisionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevisionsRequest) ProtoMessage() {}
+
+func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
+func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListRevisionsRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+// ListRevisionsResponse is the history.
+type ListRevisionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The revisions, the latest first.
+	Revisions []*Revision `protobuf:"bytes,1,rep,name=revisions,proto3" json:"revisions,omitempty"`
+	// The store that counts the generations.
+	StoreId       string `protobuf:"bytes,2,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevisionsResponse) Reset() {
+	*x = ListRevisionsResponse{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevisionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevisionsResponse) ProtoMessage() {}
+
+func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
+func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ListRevisionsResponse) GetRevisions() []*Revision {
+	if x != nil {
+		return x.Revisions
+	}
+	return nil
+}
+
+func (x *ListRevisionsResponse) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
+	}
+	return ""
+}
+
+// Revision is the write that made one generation.
+type Revision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The generation.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// When it was written. Absent if that was before the agent kept a history.
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Who wrote it, as in the agent's log.
+	Caller string `protobuf:"bytes,3,opt,name=caller,proto3" json:"caller,omitempty"`
+	// The write's comment.
+	Comment string `protobuf:"bytes,4,opt,name=comment,proto3" json:"comment,omitempty"`
+	// Its first 100 changes. Those that would make the list large come without their fields.
+	Changes []*Change `protobuf:"bytes,5,rep,name=changes,proto3" json:"changes,omitempty"`
+	// How many resources it created.
+	Created uint32 `protobuf:"varint,6,opt,name=created,proto3" json:"created,omitempty"`
+	// How many it changed.
+	Updated uint32 `protobuf:"varint,7,opt,name=updated,proto3" json:"updated,omitempty"`
+	// How many it deleted.
+	Deleted uint32 `protobuf:"varint,8,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// The generation that it went back to, if it is a rollback.
+	RolledBackTo uint64 `protobuf:"varint,9,opt,name=rolled_back_to,json=rolledBackTo,proto3" json:"rolled_back_to,omitempty"`
+	// Whether it undid the generation before it, which was never confirmed.
+	UndidUnconfirmed bool `protobuf:"varint,10,opt,name=undid_unconfirmed,json=undidUnconfirmed,proto3" json:"undid_unconfirmed,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Revision) Reset() {
+	*x = Revision{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revision) ProtoMessage() {}
+
+func (x *Revision) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revision.ProtoReflect.Descriptor instead.
+func (*Revision) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Revision) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Revision) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Revision) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
+func (x *Revision) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+func (x *Revision) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Revision) GetCreated() uint32 {
+	if x != nil {
+		return x.Created
+	}
+	return 0
+}
+
+func (x *Revision) GetUpdated() uint32 {
+	if x != nil {
+		return x.Updated
+	}
+	return 0
+}
+
+func (x *Revision) GetDeleted() uint32 {
+	if x != nil {
+		return x.Deleted
+	}
+	return 0
+}
+
+func (x *Revision) GetRolledBackTo() uint64 {
+	if x != nil {
+		return x.RolledBackTo
+	}
+	return 0
+}
+
+func (x *Revision) GetUndidUnconfirmed() bool {
+	if x != nil {
+		return x.UndidUnconfirmed
+	}
+	return false
+}
+
+// ReleaseLeaseRequest names the leases to take back. Give ip or mac.
+type ReleaseLeaseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leased address.
+	Ip string `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
+	// The host, for its leases in all networks and both families.
+	Mac           string `protobuf:"bytes,2,opt,name=mac,proto3" json:"mac,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseLeaseRequest) Reset() {
+	*x = ReleaseLeaseRequest{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseLeaseRequest) ProtoMessage() {}
+
+func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ReleaseLeaseRequest) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+func (x *ReleaseLeaseRequest) GetMac() string {
+	if x != nil {
+		return x.Mac
+	}
+	return ""
+}
+
+// ReleaseLeaseResponse lists the leases that are being taken back.
+type ReleaseLeaseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leases, in address order.
+	Leases        []*Lease `protobuf:"bytes,1,rep,name=leases,proto3" json:"leases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseLeaseResponse) Reset() {
+	*x = ReleaseLeaseResponse{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseLeaseResponse) ProtoMessage() {}
+
+func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ReleaseLeaseResponse) GetLeases() []*Lease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+// BackupRequest asks for a backup.
+type BackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRequest) Reset() {
+	*x = BackupRequest{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRequest) ProtoMessage() {}
+
+func (x *BackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
+func (*BackupRequest) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{19}
+}
+
+// BackupResponse is the next part of the archive.
+type BackupResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The bytes.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupResponse) Reset() {
+	*x = BackupResponse{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupResponse) ProtoMessage() {}
+
+func (x *BackupResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
+func (*BackupResponse) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *BackupResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // GetSpecRequest asks for the spec.
 type GetSpecRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A generation that ListRevisions has. Default: the current one.
+	Generation uint64 `protobuf:"varint,1,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Write each pin into its reservation, as a declared address.
+	WithPins      bool `protobuf:"varint,2,opt,name=with_pins,json=withPins,proto3" json:"with_pins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetSpecRequest) Reset() {
 	*x = GetSpecRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[9]
+	mi := &file_gwagent_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +1667,7 @@ func (x *GetSpecRequest) String() string {
 func (*GetSpecRequest) ProtoMessage() {}
 
 func (x *GetSpecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[9]
+	mi := &file_gwagent_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +1680,21 @@ func (x *GetSpecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSpecRequest.ProtoReflect.Descriptor instead.
 func (*GetSpecRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *GetSpecRequest) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *GetSpecRequest) GetWithPins() bool {
+	if x != nil {
+		return x.WithPins
+	}
+	return false
 }
 
 // GetSpecResponse is the stored spec.
@@ -853,7 +1712,7 @@ type GetSpecResponse struct {
 
 func (x *GetSpecResponse) Reset() {
 	*x = GetSpecResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[10]
+	mi := &file_gwagent_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +1724,7 @@ func (x *GetSpecResponse) String() string {
 func (*GetSpecResponse) ProtoMessage() {}
 
 func (x *GetSpecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[10]
+	mi := &file_gwagent_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +1737,7 @@ func (x *GetSpecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSpecResponse.ProtoReflect.Descriptor instead.
 func (*GetSpecResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetSpecResponse) GetSpec() *Spec {
@@ -911,7 +1770,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[11]
+	mi := &file_gwagent_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1782,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[11]
+	mi := &file_gwagent_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1795,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{11}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 // WatchStatusRequest asks for a stream of statuses.
@@ -948,7 +1807,7 @@ type WatchStatusRequest struct {
 
 func (x *WatchStatusRequest) Reset() {
 	*x = WatchStatusRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[12]
+	mi := &file_gwagent_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1819,7 @@ func (x *WatchStatusRequest) String() string {
 func (*WatchStatusRequest) ProtoMessage() {}
 
 func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[12]
+	mi := &file_gwagent_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1832,7 @@ func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchStatusRequest.ProtoReflect.Descriptor instead.
 func (*WatchStatusRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{12}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 // ListLeasesRequest asks for the leases that match all of the given filters.
@@ -997,7 +1856,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[13]
+	mi := &file_gwagent_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1868,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[13]
+	mi := &file_gwagent_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1881,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{13}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListLeasesRequest) GetPageSize() uint32 {
@@ -1080,7 +1939,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	mi := &file_gwagent_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1092,7 +1951,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	mi := &file_gwagent_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1105,7 +1964,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -1143,7 +2002,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	mi := &file_gwagent_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +2014,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	mi := &file_gwagent_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +2027,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ExplainRequest) GetProtocol() string {
@@ -1245,7 +2104,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	mi := &file_gwagent_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +2116,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	mi := &file_gwagent_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +2129,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ExplainResponse) GetVerdict() Verdict {
@@ -1355,26 +2214,32 @@ var File_gwagent_v1_service_proto protoreflect.FileDescriptor
 const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"\x18gwagent/v1/service.proto\x12\n" +
-	"gwagent.v1\x1a\x15gwagent/v1/spec.proto\x1a\x17gwagent/v1/status.proto\"\xc2\x01\n" +
+	"gwagent.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16gwagent/v1/flows.proto\x1a\x15gwagent/v1/spec.proto\x1a\x17gwagent/v1/status.proto\"\x9e\x02\n" +
 	"\fApplyRequest\x12$\n" +
 	"\x04spec\x18\x01 \x01(\v2\x10.gwagent.v1.SpecR\x04spec\x12#\n" +
 	"\rvalidate_only\x18\x02 \x01(\bR\fvalidateOnly\x124\n" +
 	"\x13expected_generation\x18\x03 \x01(\x04H\x00R\x12expectedGeneration\x88\x01\x01\x12\x19\n" +
-	"\bstore_id\x18\x04 \x01(\tR\astoreIdB\x16\n" +
-	"\x14_expected_generation\"\xa4\x01\n" +
+	"\bstore_id\x18\x04 \x01(\tR\astoreId\x12@\n" +
+	"\x0econfirm_within\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x18\n" +
+	"\acomment\x18\x06 \x01(\tR\acommentB\x16\n" +
+	"\x14_expected_generation\"\x83\x02\n" +
 	"\rApplyResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12,\n" +
 	"\achanges\x18\x03 \x03(\v2\x12.gwagent.v1.ChangeR\achanges\x12*\n" +
-	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\"\xfa\x01\n" +
+	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\x12,\n" +
+	"\aeffects\x18\x05 \x03(\v2\x12.gwagent.v1.EffectR\aeffects\x12/\n" +
+	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\"\xd6\x02\n" +
 	"\rUpdateRequest\x12(\n" +
 	"\x06upsert\x18\x01 \x01(\v2\x10.gwagent.v1.SpecR\x06upsert\x121\n" +
 	"\x06delete\x18\x02 \x01(\v2\x19.gwagent.v1.ResourceNamesR\x06delete\x12#\n" +
 	"\rvalidate_only\x18\x03 \x01(\bR\fvalidateOnly\x124\n" +
 	"\x13expected_generation\x18\x04 \x01(\x04H\x00R\x12expectedGeneration\x88\x01\x01\x12\x19\n" +
-	"\bstore_id\x18\x05 \x01(\tR\astoreIdB\x16\n" +
+	"\bstore_id\x18\x05 \x01(\tR\astoreId\x12@\n" +
+	"\x0econfirm_within\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x18\n" +
+	"\acomment\x18\a \x01(\tR\acommentB\x16\n" +
 	"\x14_expected_generation\"\xd4\x01\n" +
 	"\rResourceNames\x12\x1a\n" +
 	"\bnetworks\x18\x02 \x03(\tR\bnetworks\x12\"\n" +
@@ -1385,14 +2250,16 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\x0efirewall_rules\x18\x06 \x03(\tR\rfirewallRules\x12\x1f\n" +
 	"\vdns_records\x18\n" +
 	" \x03(\tR\n" +
-	"dnsRecords\"\xa5\x01\n" +
+	"dnsRecords\"\x84\x02\n" +
 	"\x0eUpdateResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x19\n" +
 	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12,\n" +
 	"\achanges\x18\x03 \x03(\v2\x12.gwagent.v1.ChangeR\achanges\x12*\n" +
-	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\"\x7f\n" +
+	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\x12,\n" +
+	"\aeffects\x18\x05 \x03(\v2\x12.gwagent.v1.EffectR\aeffects\x12/\n" +
+	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\"\x7f\n" +
 	"\x06Change\x120\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x18.gwagent.v1.ChangeActionR\x06action\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12/\n" +
@@ -1406,15 +2273,77 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"violations\x18\x01 \x03(\v2\x15.gwagent.v1.ViolationR\n" +
 	"violations\x12\x14\n" +
-	"\x05total\x18\x02 \x01(\rR\x05total\"\x86\x01\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\"\xa5\x01\n" +
 	"\tViolation\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\tR\x05value\x12\x1d\n" +
 	"\n" +
 	"other_path\x18\x04 \x01(\tR\totherPath\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"\x10\n" +
-	"\x0eGetSpecRequest\"r\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\x12\x1d\n" +
+	"\n" +
+	"depends_on\x18\x06 \x01(\tR\tdependsOn\"N\n" +
+	"\x06Effect\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\x9b\x02\n" +
+	"\x0fRollbackRequest\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12#\n" +
+	"\rvalidate_only\x18\x02 \x01(\bR\fvalidateOnly\x124\n" +
+	"\x13expected_generation\x18\x03 \x01(\x04H\x00R\x12expectedGeneration\x88\x01\x01\x12\x19\n" +
+	"\bstore_id\x18\x04 \x01(\tR\astoreId\x12@\n" +
+	"\x0econfirm_within\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x18\n" +
+	"\acomment\x18\x06 \x01(\tR\acommentB\x16\n" +
+	"\x14_expected_generation\"\x86\x02\n" +
+	"\x10RollbackResponse\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12\x19\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\x12,\n" +
+	"\achanges\x18\x03 \x03(\v2\x12.gwagent.v1.ChangeR\achanges\x12*\n" +
+	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\x12,\n" +
+	"\aeffects\x18\x05 \x03(\v2\x12.gwagent.v1.EffectR\aeffects\x12/\n" +
+	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\"K\n" +
+	"\x0eConfirmRequest\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12\x19\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\x11\n" +
+	"\x0fConfirmResponse\"*\n" +
+	"\x14ListRevisionsRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\"f\n" +
+	"\x15ListRevisionsResponse\x122\n" +
+	"\trevisions\x18\x01 \x03(\v2\x14.gwagent.v1.RevisionR\trevisions\x12\x19\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\xdb\x02\n" +
+	"\bRevision\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06caller\x18\x03 \x01(\tR\x06caller\x12\x18\n" +
+	"\acomment\x18\x04 \x01(\tR\acomment\x12,\n" +
+	"\achanges\x18\x05 \x03(\v2\x12.gwagent.v1.ChangeR\achanges\x12\x18\n" +
+	"\acreated\x18\x06 \x01(\rR\acreated\x12\x18\n" +
+	"\aupdated\x18\a \x01(\rR\aupdated\x12\x18\n" +
+	"\adeleted\x18\b \x01(\rR\adeleted\x12$\n" +
+	"\x0erolled_back_to\x18\t \x01(\x04R\frolledBackTo\x12+\n" +
+	"\x11undid_unconfirmed\x18\n" +
+	" \x01(\bR\x10undidUnconfirmed\"7\n" +
+	"\x13ReleaseLeaseRequest\x12\x0e\n" +
+	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x10\n" +
+	"\x03mac\x18\x02 \x01(\tR\x03mac\"A\n" +
+	"\x14ReleaseLeaseResponse\x12)\n" +
+	"\x06leases\x18\x01 \x03(\v2\x11.gwagent.v1.LeaseR\x06leases\"\x0f\n" +
+	"\rBackupRequest\"$\n" +
+	"\x0eBackupResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"M\n" +
+	"\x0eGetSpecRequest\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x01 \x01(\x04R\n" +
+	"generation\x12\x1b\n" +
+	"\twith_pins\x18\x02 \x01(\bR\bwithPins\"r\n" +
 	"\x0fGetSpecResponse\x12$\n" +
 	"\x04spec\x18\x01 \x01(\v2\x10.gwagent.v1.SpecR\x04spec\x12\x1e\n" +
 	"\n" +
@@ -1467,16 +2396,23 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\rVERDICT_ALLOW\x10\x01\x12\x10\n" +
 	"\fVERDICT_DROP\x10\x02\x12\x12\n" +
 	"\x0eVERDICT_REJECT\x10\x03\x12\x11\n" +
-	"\rVERDICT_LOCAL\x10\x042\xe8\x03\n" +
+	"\rVERDICT_LOCAL\x10\x042\xff\a\n" +
 	"\x0eGatewayService\x12<\n" +
 	"\x05Apply\x12\x18.gwagent.v1.ApplyRequest\x1a\x19.gwagent.v1.ApplyResponse\x12?\n" +
-	"\x06Update\x12\x19.gwagent.v1.UpdateRequest\x1a\x1a.gwagent.v1.UpdateResponse\x12B\n" +
+	"\x06Update\x12\x19.gwagent.v1.UpdateRequest\x1a\x1a.gwagent.v1.UpdateResponse\x12E\n" +
+	"\bRollback\x12\x1b.gwagent.v1.RollbackRequest\x1a\x1c.gwagent.v1.RollbackResponse\x12B\n" +
+	"\aConfirm\x12\x1a.gwagent.v1.ConfirmRequest\x1a\x1b.gwagent.v1.ConfirmResponse\x12T\n" +
+	"\rListRevisions\x12 .gwagent.v1.ListRevisionsRequest\x1a!.gwagent.v1.ListRevisionsResponse\x12B\n" +
 	"\aGetSpec\x12\x1a.gwagent.v1.GetSpecRequest\x1a\x1b.gwagent.v1.GetSpecResponse\x12=\n" +
 	"\tGetStatus\x12\x1c.gwagent.v1.GetStatusRequest\x1a\x12.gwagent.v1.Status\x12C\n" +
 	"\vWatchStatus\x12\x1e.gwagent.v1.WatchStatusRequest\x1a\x12.gwagent.v1.Status0\x01\x12K\n" +
 	"\n" +
 	"ListLeases\x12\x1d.gwagent.v1.ListLeasesRequest\x1a\x1e.gwagent.v1.ListLeasesResponse\x12B\n" +
-	"\aExplain\x12\x1a.gwagent.v1.ExplainRequest\x1a\x1b.gwagent.v1.ExplainResponseB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
+	"\aExplain\x12\x1a.gwagent.v1.ExplainRequest\x1a\x1b.gwagent.v1.ExplainResponse\x12H\n" +
+	"\tListFlows\x12\x1c.gwagent.v1.ListFlowsRequest\x1a\x1d.gwagent.v1.ListFlowsResponse\x12T\n" +
+	"\rListHostUsage\x12 .gwagent.v1.ListHostUsageRequest\x1a!.gwagent.v1.ListHostUsageResponse\x12Q\n" +
+	"\fReleaseLease\x12\x1f.gwagent.v1.ReleaseLeaseRequest\x1a .gwagent.v1.ReleaseLeaseResponse\x12A\n" +
+	"\x06Backup\x12\x19.gwagent.v1.BackupRequest\x1a\x1a.gwagent.v1.BackupResponse0\x01B7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
 
 var (
 	file_gwagent_v1_service_proto_rawDescOnce sync.Once
@@ -1491,66 +2427,113 @@ func file_gwagent_v1_service_proto_rawDescGZIP() []byte {
 }
 
 var file_gwagent_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_gwagent_v1_service_proto_goTypes = []any{
-	(ChangeAction)(0),          // 0: gwagent.v1.ChangeAction
-	(Verdict)(0),               // 1: gwagent.v1.Verdict
-	(*ApplyRequest)(nil),       // 2: gwagent.v1.ApplyRequest
-	(*ApplyResponse)(nil),      // 3: gwagent.v1.ApplyResponse
-	(*UpdateRequest)(nil),      // 4: gwagent.v1.UpdateRequest
-	(*ResourceNames)(nil),      // 5: gwagent.v1.ResourceNames
-	(*UpdateResponse)(nil),     // 6: gwagent.v1.UpdateResponse
-	(*Change)(nil),             // 7: gwagent.v1.Change
-	(*FieldChange)(nil),        // 8: gwagent.v1.FieldChange
-	(*Violations)(nil),         // 9: gwagent.v1.Violations
-	(*Violation)(nil),          // 10: gwagent.v1.Violation
-	(*GetSpecRequest)(nil),     // 11: gwagent.v1.GetSpecRequest
-	(*GetSpecResponse)(nil),    // 12: gwagent.v1.GetSpecResponse
-	(*GetStatusRequest)(nil),   // 13: gwagent.v1.GetStatusRequest
-	(*WatchStatusRequest)(nil), // 14: gwagent.v1.WatchStatusRequest
-	(*ListLeasesRequest)(nil),  // 15: gwagent.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil), // 16: gwagent.v1.ListLeasesResponse
-	(*ExplainRequest)(nil),     // 17: gwagent.v1.ExplainRequest
-	(*ExplainResponse)(nil),    // 18: gwagent.v1.ExplainResponse
-	(*Spec)(nil),               // 19: gwagent.v1.Spec
-	(*Status)(nil),             // 20: gwagent.v1.Status
-	(*Lease)(nil),              // 21: gwagent.v1.Lease
-	(*Warning)(nil),            // 22: gwagent.v1.Warning
+	(ChangeAction)(0),             // 0: gwagent.v1.ChangeAction
+	(Verdict)(0),                  // 1: gwagent.v1.Verdict
+	(*ApplyRequest)(nil),          // 2: gwagent.v1.ApplyRequest
+	(*ApplyResponse)(nil),         // 3: gwagent.v1.ApplyResponse
+	(*UpdateRequest)(nil),         // 4: gwagent.v1.UpdateRequest
+	(*ResourceNames)(nil),         // 5: gwagent.v1.ResourceNames
+	(*UpdateResponse)(nil),        // 6: gwagent.v1.UpdateResponse
+	(*Change)(nil),                // 7: gwagent.v1.Change
+	(*FieldChange)(nil),           // 8: gwagent.v1.FieldChange
+	(*Violations)(nil),            // 9: gwagent.v1.Violations
+	(*Violation)(nil),             // 10: gwagent.v1.Violation
+	(*Effect)(nil),                // 11: gwagent.v1.Effect
+	(*RollbackRequest)(nil),       // 12: gwagent.v1.RollbackRequest
+	(*RollbackResponse)(nil),      // 13: gwagent.v1.RollbackResponse
+	(*ConfirmRequest)(nil),        // 14: gwagent.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),       // 15: gwagent.v1.ConfirmResponse
+	(*ListRevisionsRequest)(nil),  // 16: gwagent.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil), // 17: gwagent.v1.ListRevisionsResponse
+	(*Revision)(nil),              // 18: gwagent.v1.Revision
+	(*ReleaseLeaseRequest)(nil),   // 19: gwagent.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),  // 20: gwagent.v1.ReleaseLeaseResponse
+	(*BackupRequest)(nil),         // 21: gwagent.v1.BackupRequest
+	(*BackupResponse)(nil),        // 22: gwagent.v1.BackupResponse
+	(*GetSpecRequest)(nil),        // 23: gwagent.v1.GetSpecRequest
+	(*GetSpecResponse)(nil),       // 24: gwagent.v1.GetSpecResponse
+	(*GetStatusRequest)(nil),      // 25: gwagent.v1.GetStatusRequest
+	(*WatchStatusRequest)(nil),    // 26: gwagent.v1.WatchStatusRequest
+	(*ListLeasesRequest)(nil),     // 27: gwagent.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 28: gwagent.v1.ListLeasesResponse
+	(*ExplainRequest)(nil),        // 29: gwagent.v1.ExplainRequest
+	(*ExplainResponse)(nil),       // 30: gwagent.v1.ExplainResponse
+	(*Spec)(nil),                  // 31: gwagent.v1.Spec
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(*Status)(nil),                // 33: gwagent.v1.Status
+	(*Warning)(nil),               // 34: gwagent.v1.Warning
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(*Lease)(nil),                 // 36: gwagent.v1.Lease
+	(*ListFlowsRequest)(nil),      // 37: gwagent.v1.ListFlowsRequest
+	(*ListHostUsageRequest)(nil),  // 38: gwagent.v1.ListHostUsageRequest
+	(*ListFlowsResponse)(nil),     // 39: gwagent.v1.ListFlowsResponse
+	(*ListHostUsageResponse)(nil), // 40: gwagent.v1.ListHostUsageResponse
 }
 var file_gwagent_v1_service_proto_depIdxs = []int32{
-	19, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
-	7,  // 1: gwagent.v1.ApplyResponse.changes:type_name -> gwagent.v1.Change
-	20, // 2: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
-	19, // 3: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
-	5,  // 4: gwagent.v1.UpdateRequest.delete:type_name -> gwagent.v1.ResourceNames
-	7,  // 5: gwagent.v1.UpdateResponse.changes:type_name -> gwagent.v1.Change
-	20, // 6: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
-	0,  // 7: gwagent.v1.Change.action:type_name -> gwagent.v1.ChangeAction
-	8,  // 8: gwagent.v1.Change.fields:type_name -> gwagent.v1.FieldChange
-	10, // 9: gwagent.v1.Violations.violations:type_name -> gwagent.v1.Violation
-	19, // 10: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
-	21, // 11: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
-	1,  // 12: gwagent.v1.ExplainResponse.verdict:type_name -> gwagent.v1.Verdict
-	22, // 13: gwagent.v1.ExplainResponse.obstacles:type_name -> gwagent.v1.Warning
-	2,  // 14: gwagent.v1.GatewayService.Apply:input_type -> gwagent.v1.ApplyRequest
-	4,  // 15: gwagent.v1.GatewayService.Update:input_type -> gwagent.v1.UpdateRequest
-	11, // 16: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
-	13, // 17: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
-	14, // 18: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
-	15, // 19: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
-	17, // 20: gwagent.v1.GatewayService.Explain:input_type -> gwagent.v1.ExplainRequest
-	3,  // 21: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
-	6,  // 22: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
-	12, // 23: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
-	20, // 24: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
-	20, // 25: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
-	16, // 26: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
-	18, // 27: gwagent.v1.GatewayService.Explain:output_type -> gwagent.v1.ExplainResponse
-	21, // [21:28] is the sub-list for method output_type
-	14, // [14:21] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	31, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
+	32, // 1: gwagent.v1.ApplyRequest.confirm_within:type_name -> google.protobuf.Duration
+	7,  // 2: gwagent.v1.ApplyResponse.changes:type_name -> gwagent.v1.Change
+	33, // 3: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
+	11, // 4: gwagent.v1.ApplyResponse.effects:type_name -> gwagent.v1.Effect
+	34, // 5: gwagent.v1.ApplyResponse.warnings:type_name -> gwagent.v1.Warning
+	31, // 6: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
+	5,  // 7: gwagent.v1.UpdateRequest.delete:type_name -> gwagent.v1.ResourceNames
+	32, // 8: gwagent.v1.UpdateRequest.confirm_within:type_name -> google.protobuf.Duration
+	7,  // 9: gwagent.v1.UpdateResponse.changes:type_name -> gwagent.v1.Change
+	33, // 10: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
+	11, // 11: gwagent.v1.UpdateResponse.effects:type_name -> gwagent.v1.Effect
+	34, // 12: gwagent.v1.UpdateResponse.warnings:type_name -> gwagent.v1.Warning
+	0,  // 13: gwagent.v1.Change.action:type_name -> gwagent.v1.ChangeAction
+	8,  // 14: gwagent.v1.Change.fields:type_name -> gwagent.v1.FieldChange
+	10, // 15: gwagent.v1.Violations.violations:type_name -> gwagent.v1.Violation
+	32, // 16: gwagent.v1.RollbackRequest.confirm_within:type_name -> google.protobuf.Duration
+	7,  // 17: gwagent.v1.RollbackResponse.changes:type_name -> gwagent.v1.Change
+	33, // 18: gwagent.v1.RollbackResponse.status:type_name -> gwagent.v1.Status
+	11, // 19: gwagent.v1.RollbackResponse.effects:type_name -> gwagent.v1.Effect
+	34, // 20: gwagent.v1.RollbackResponse.warnings:type_name -> gwagent.v1.Warning
+	18, // 21: gwagent.v1.ListRevisionsResponse.revisions:type_name -> gwagent.v1.Revision
+	35, // 22: gwagent.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	7,  // 23: gwagent.v1.Revision.changes:type_name -> gwagent.v1.Change
+	36, // 24: gwagent.v1.ReleaseLeaseResponse.leases:type_name -> gwagent.v1.Lease
+	31, // 25: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
+	36, // 26: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
+	1,  // 27: gwagent.v1.ExplainResponse.verdict:type_name -> gwagent.v1.Verdict
+	34, // 28: gwagent.v1.ExplainResponse.obstacles:type_name -> gwagent.v1.Warning
+	2,  // 29: gwagent.v1.GatewayService.Apply:input_type -> gwagent.v1.ApplyRequest
+	4,  // 30: gwagent.v1.GatewayService.Update:input_type -> gwagent.v1.UpdateRequest
+	12, // 31: gwagent.v1.GatewayService.Rollback:input_type -> gwagent.v1.RollbackRequest
+	14, // 32: gwagent.v1.GatewayService.Confirm:input_type -> gwagent.v1.ConfirmRequest
+	16, // 33: gwagent.v1.GatewayService.ListRevisions:input_type -> gwagent.v1.ListRevisionsRequest
+	23, // 34: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
+	25, // 35: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
+	26, // 36: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
+	27, // 37: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
+	29, // 38: gwagent.v1.GatewayService.Explain:input_type -> gwagent.v1.ExplainRequest
+	37, // 39: gwagent.v1.GatewayService.ListFlows:input_type -> gwagent.v1.ListFlowsRequest
+	38, // 40: gwagent.v1.GatewayService.ListHostUsage:input_type -> gwagent.v1.ListHostUsageRequest
+	19, // 41: gwagent.v1.GatewayService.ReleaseLease:input_type -> gwagent.v1.ReleaseLeaseRequest
+	21, // 42: gwagent.v1.GatewayService.Backup:input_type -> gwagent.v1.BackupRequest
+	3,  // 43: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
+	6,  // 44: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
+	13, // 45: gwagent.v1.GatewayService.Rollback:output_type -> gwagent.v1.RollbackResponse
+	15, // 46: gwagent.v1.GatewayService.Confirm:output_type -> gwagent.v1.ConfirmResponse
+	17, // 47: gwagent.v1.GatewayService.ListRevisions:output_type -> gwagent.v1.ListRevisionsResponse
+	24, // 48: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
+	33, // 49: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
+	33, // 50: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
+	28, // 51: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
+	30, // 52: gwagent.v1.GatewayService.Explain:output_type -> gwagent.v1.ExplainResponse
+	39, // 53: gwagent.v1.GatewayService.ListFlows:output_type -> gwagent.v1.ListFlowsResponse
+	40, // 54: gwagent.v1.GatewayService.ListHostUsage:output_type -> gwagent.v1.ListHostUsageResponse
+	20, // 55: gwagent.v1.GatewayService.ReleaseLease:output_type -> gwagent.v1.ReleaseLeaseResponse
+	22, // 56: gwagent.v1.GatewayService.Backup:output_type -> gwagent.v1.BackupResponse
+	43, // [43:57] is the sub-list for method output_type
+	29, // [29:43] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_service_proto_init() }
@@ -1558,18 +2541,20 @@ func file_gwagent_v1_service_proto_init() {
 	if File_gwagent_v1_service_proto != nil {
 		return
 	}
+	file_gwagent_v1_flows_proto_init()
 	file_gwagent_v1_spec_proto_init()
 	file_gwagent_v1_status_proto_init()
 	file_gwagent_v1_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_gwagent_v1_service_proto_msgTypes[2].OneofWrappers = []any{}
-	file_gwagent_v1_service_proto_msgTypes[15].OneofWrappers = []any{}
+	file_gwagent_v1_service_proto_msgTypes[10].OneofWrappers = []any{}
+	file_gwagent_v1_service_proto_msgTypes[27].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_service_proto_rawDesc), len(file_gwagent_v1_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,13 +19,20 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	GatewayService_Apply_FullMethodName       = "/gwagent.v1.GatewayService/Apply"
-	GatewayService_Update_FullMethodName      = "/gwagent.v1.GatewayService/Update"
-	GatewayService_GetSpec_FullMethodName     = "/gwagent.v1.GatewayService/GetSpec"
-	GatewayService_GetStatus_FullMethodName   = "/gwagent.v1.GatewayService/GetStatus"
-	GatewayService_WatchStatus_FullMethodName = "/gwagent.v1.GatewayService/WatchStatus"
-	GatewayService_ListLeases_FullMethodName  = "/gwagent.v1.GatewayService/ListLeases"
-	GatewayService_Explain_FullMethodName     = "/gwagent.v1.GatewayService/Explain"
+	GatewayService_Apply_FullMethodName         = "/gwagent.v1.GatewayService/Apply"
+	GatewayService_Update_FullMethodName        = "/gwagent.v1.GatewayService/Update"
+	GatewayService_Rollback_FullMethodName      = "/gwagent.v1.GatewayService/Rollback"
+	GatewayService_Confirm_FullMethodName       = "/gwagent.v1.GatewayService/Confirm"
+	GatewayService_ListRevisions_FullMethodName = "/gwagent.v1.GatewayService/ListRevisions"
+	GatewayService_GetSpec_FullMethodName       = "/gwagent.v1.GatewayService/GetSpec"
+	GatewayService_GetStatus_FullMethodName     = "/gwagent.v1.GatewayService/GetStatus"
+	GatewayService_WatchStatus_FullMethodName   = "/gwagent.v1.GatewayService/WatchStatus"
+	GatewayService_ListLeases_FullMethodName    = "/gwagent.v1.GatewayService/ListLeases"
+	GatewayService_Explain_FullMethodName       = "/gwagent.v1.GatewayService/Explain"
+	GatewayService_ListFlows_FullMethodName     = "/gwagent.v1.GatewayService/ListFlows"
+	GatewayService_ListHostUsage_FullMethodName = "/gwagent.v1.GatewayService/ListHostUsage"
+	GatewayService_ReleaseLease_FullMethodName  = "/gwagent.v1.GatewayService/ReleaseLease"
+	GatewayService_Backup_FullMethodName        = "/gwagent.v1.GatewayService/Backup"
 )
 
 // GatewayServiceClient is the client API for GatewayService service.
@@ -40,6 +47,7 @@ const (
 // After any other error the outcome is unknown, and repeating the call is safe.
 // Concurrent writes queue in arrival order.
 //
+// Every error of the agent's has a google.rpc.ErrorInfo detail, whose reason is stable.
 // A refused spec carries its violations in a google.rpc.BadRequest detail, and
 // again, with values and the other side of each conflict, in a Violations detail.
 // An error fits in 8 KiB of trailers. A caller that has room for more violations
@@ -49,6 +57,12 @@ type GatewayServiceClient interface {
 	Apply(ctx context.Context, in *ApplyRequest, opts ...grpc.CallOption) (*ApplyResponse, error)
 	// Update adds, replaces and deletes single resources, all or none.
 	Update(ctx context.Context, in *UpdateRequest, opts ...grpc.CallOption) (*UpdateResponse, error)
+	// Rollback makes an earlier generation the next one, with its pins.
+	Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error)
+	// Confirm keeps a write that was made with confirm_within.
+	Confirm(ctx context.Context, in *ConfirmRequest, opts ...grpc.CallOption) (*ConfirmResponse, error)
+	// ListRevisions returns the last 100 generations, the latest first.
+	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
 	// GetSpec returns the spec as it was sent.
 	GetSpec(ctx context.Context, in *GetSpecRequest, opts ...grpc.CallOption) (*GetSpecResponse, error)
 	// GetStatus returns the status.
@@ -64,6 +78,15 @@ type GatewayServiceClient interface {
 	ListLeases(ctx context.Context, in *ListLeasesRequest, opts ...grpc.CallOption) (*ListLeasesResponse, error)
 	// Explain says what would happen to the first packet of a flow, and which resource decides.
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
+	// ListFlows returns live flows in the order of their sources, a page at a time. Each page costs a walk of all.
+	ListFlows(ctx context.Context, in *ListFlowsRequest, opts ...grpc.CallOption) (*ListFlowsResponse, error)
+	// ListHostUsage measures the hosts' traffic for a second.
+	ListHostUsage(ctx context.Context, in *ListHostUsageRequest, opts ...grpc.CallOption) (*ListHostUsageResponse, error)
+	// ReleaseLease takes leases back. Each host is refused at its next renewal, and
+	// its address is free once it has left or is found dead.
+	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
+	// Backup sends a tar archive of the spec, its history and the leases.
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 }
 
 type gatewayServiceClient struct {
@@ -88,6 +111,36 @@ func (c *gatewayServiceClient) Update(ctx context.Context, in *UpdateRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpdateResponse)
 	err := c.cc.Invoke(ctx, GatewayService_Update_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayServiceClient) Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RollbackResponse)
+	err := c.cc.Invoke(ctx, GatewayService_Rollback_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayServiceClient) Confirm(ctx context.Context, in *ConfirmRequest, opts ...grpc.CallOption) (*ConfirmResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfirmResponse)
+	err := c.cc.Invoke(ctx, GatewayService_Confirm_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayServiceClient) ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRevisionsResponse)
+	err := c.cc.Invoke(ctx, GatewayService_ListRevisions_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -153,6 +206,55 @@ func (c *gatewayServiceClient) Explain(ctx context.Context, in *ExplainRequest, 
 	return out, nil
 }
 
+func (c *gatewayServiceClient) ListFlows(ctx context.Context, in *ListFlowsRequest, opts ...grpc.CallOption) (*ListFlowsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListFlowsResponse)
+	err := c.cc.Invoke(ctx, GatewayService_ListFlows_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayServiceClient) ListHostUsage(ctx context.Context, in *ListHostUsageRequest, opts ...grpc.CallOption) (*ListHostUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListHostUsageResponse)
+	err := c.cc.Invoke(ctx, GatewayService_ListHostUsage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayServiceClient) ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseLeaseResponse)
+	err := c.cc.Invoke(ctx, GatewayService_ReleaseLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *gatewayServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &GatewayService_ServiceDesc.Streams[1], GatewayService_Backup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackupRequest, BackupResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GatewayService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
+
 // GatewayServiceServer is the server API for GatewayService service.
 // All implementations must embed UnimplementedGatewayServiceServer
 // for forward compatibility.
@@ -165,6 +267,7 @@ func (c *gatewayServiceClient) Explain(ctx context.Context, in *ExplainRequest, 
 // After any other error the outcome is unknown, and repeating the call is safe.
 // Concurrent writes queue in arrival order.
 //
+// Every error of the agent's has a google.rpc.ErrorInfo detail, whose reason is stable.
 // A refused spec carries its violations in a google.rpc.BadRequest detail, and
 // again, with values and the other side of each conflict, in a Violations detail.
 // An error fits in 8 KiB of trailers. A caller that has room for more violations
@@ -174,6 +277,12 @@ type GatewayServiceServer interface {
 	Apply(context.Context, *ApplyRequest) (*ApplyResponse, error)
 	// Update adds, replaces and deletes single resources, all or none.
 	Update(context.Context, *UpdateRequest) (*UpdateResponse, error)
+	// Rollback makes an earlier generation the next one, with its pins.
+	Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error)
+	// Confirm keeps a write that was made with confirm_within.
+	Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error)
+	// ListRevisions returns the last 100 generations, the latest first.
+	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
 	// GetSpec returns the spec as it was sent.
 	GetSpec(context.Context, *GetSpecRequest) (*GetSpecResponse, error)
 	// GetStatus returns the status.
@@ -189,6 +298,15 @@ type GatewayServiceServer interface {
 	ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error)
 	// Explain says what would happen to the first packet of a flow, and which resource decides.
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
+	// ListFlows returns live flows in the order of their sources, a page at a time. Each page costs a walk of all.
+	ListFlows(context.Context, *ListFlowsRequest) (*ListFlowsResponse, error)
+	// ListHostUsage measures the hosts' traffic for a second.
+	ListHostUsage(context.Context, *ListHostUsageRequest) (*ListHostUsageResponse, error)
+	// ReleaseLease takes leases back. Each host is refused at its next renewal, and
+	// its address is free once it has left or is found dead.
+	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
+	// Backup sends a tar archive of the spec, its history and the leases.
+	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	mustEmbedUnimplementedGatewayServiceServer()
 }
 
@@ -205,6 +323,15 @@ func (UnimplementedGatewayServiceServer) Apply(context.Context, *ApplyRequest) (
 func (UnimplementedGatewayServiceServer) Update(context.Context, *UpdateRequest) (*UpdateResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Update not implemented")
 }
+func (UnimplementedGatewayServiceServer) Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rollback not implemented")
+}
+func (UnimplementedGatewayServiceServer) Confirm(context.Context, *ConfirmRequest) (*ConfirmResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Confirm not implemented")
+}
+func (UnimplementedGatewayServiceServer) ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRevisions not implemented")
+}
 func (UnimplementedGatewayServiceServer) GetSpec(context.Context, *GetSpecRequest) (*GetSpecResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSpec not implemented")
 }
@@ -219,6 +346,18 @@ func (UnimplementedGatewayServiceServer) ListLeases(context.Context, *ListLeases
 }
 func (UnimplementedGatewayServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedGatewayServiceServer) ListFlows(context.Context, *ListFlowsRequest) (*ListFlowsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListFlows not implemented")
+}
+func (UnimplementedGatewayServiceServer) ListHostUsage(context.Context, *ListHostUsageRequest) (*ListHostUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListHostUsage not implemented")
+}
+func (UnimplementedGatewayServiceServer) ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseLease not implemented")
+}
+func (UnimplementedGatewayServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
+	return status.Error(codes.Unimplemented, "method Backup not implemented")
 }
 func (UnimplementedGatewayServiceServer) mustEmbedUnimplementedGatewayServiceServer() {}
 func (UnimplementedGatewayServiceServer) testEmbeddedByValue()                        {}
@@ -273,6 +412,60 @@ func _GatewayService_Update_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(GatewayServiceServer).Update(ctx, req.(*UpdateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GatewayService_Rollback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollbackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).Rollback(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_Rollback_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).Rollback(ctx, req.(*RollbackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GatewayService_Confirm_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfirmRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).Confirm(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_Confirm_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).Confirm(ctx, req.(*ConfirmRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GatewayService_ListRevisions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRevisionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).ListRevisions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_ListRevisions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).ListRevisions(ctx, req.(*ListRevisionsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -360,6 +553,71 @@ func _GatewayService_Explain_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GatewayService_ListFlows_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListFlowsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).ListFlows(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_ListFlows_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).ListFlows(ctx, req.(*ListFlowsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GatewayService_ListHostUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListHostUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).ListHostUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_ListHostUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).ListHostUsage(ctx, req.(*ListHostUsageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GatewayService_ReleaseLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).ReleaseLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_ReleaseLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).ReleaseLease(ctx, req.(*ReleaseLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _GatewayService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(GatewayServiceServer).Backup(m, &grpc.GenericServerStream[BackupRequest, BackupResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GatewayService_BackupServer = grpc.ServerStreamingServer[BackupResponse]
+
 // GatewayService_ServiceDesc is the grpc.ServiceDesc for GatewayService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -374,6 +632,18 @@ var GatewayService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Update",
 			Handler:    _GatewayService_Update_Handler,
+		},
+		{
+			MethodName: "Rollback",
+			Handler:    _GatewayService_Rollback_Handler,
+		},
+		{
+			MethodName: "Confirm",
+			Handler:    _GatewayService_Confirm_Handler,
+		},
+		{
+			MethodName: "ListRevisions",
+			Handler:    _GatewayService_ListRevisions_Handler,
 		},
 		{
 			MethodName: "GetSpec",
@@ -391,11 +661,28 @@ var GatewayService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Explain",
 			Handler:    _GatewayService_Explain_Handler,
 		},
+		{
+			MethodName: "ListFlows",
+			Handler:    _GatewayService_ListFlows_Handler,
+		},
+		{
+			MethodName: "ListHostUsage",
+			Handler:    _GatewayService_ListHostUsage_Handler,
+		},
+		{
+			MethodName: "ReleaseLease",
+			Handler:    _GatewayService_ReleaseLease_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "WatchStatus",
 			Handler:       _GatewayService_WatchStatus_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Backup",
+			Handler:       _GatewayService_Backup_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -48,7 +48,9 @@ type Spec struct {
 	// Where the gateway's DNS server sends the queries that it cannot answer.
 	Dns *Dns `protobuf:"bytes,8,opt,name=dns,proto3" json:"dns,omitempty"`
 	// Settings of all translations.
-	Nat           *Nat `protobuf:"bytes,9,opt,name=nat,proto3" json:"nat,omitempty"`
+	Nat *Nat `protobuf:"bytes,9,opt,name=nat,proto3" json:"nat,omitempty"`
+	// What goes into the flow log.
+	FlowLog       *FlowLog `protobuf:"bytes,11,opt,name=flow_log,json=flowLog,proto3" json:"flow_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -149,6 +151,13 @@ func (x *Spec) GetDns() *Dns {
 func (x *Spec) GetNat() *Nat {
 	if x != nil {
 		return x.Nat
+	}
+	return nil
+}
+
+func (x *Spec) GetFlowLog() *FlowLog {
+	if x != nil {
+		return x.FlowLog
 	}
 	return nil
 }
@@ -1402,7 +1411,9 @@ type FirewallRule struct {
 	// The ICMP type. It needs "icmp". Default: any.
 	IcmpType *uint32 `protobuf:"varint,9,opt,name=icmp_type,json=icmpType,proto3,oneof" json:"icmp_type,omitempty"`
 	// The ICMP code. It needs "icmp". Default: any.
-	IcmpCode      *uint32 `protobuf:"varint,10,opt,name=icmp_code,json=icmpCode,proto3,oneof" json:"icmp_code,omitempty"`
+	IcmpCode *uint32 `protobuf:"varint,10,opt,name=icmp_code,json=icmpCode,proto3,oneof" json:"icmp_code,omitempty"`
+	// Whether its matches go into the flow log.
+	Log           bool `protobuf:"varint,11,opt,name=log,proto3" json:"log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1505,6 +1516,13 @@ func (x *FirewallRule) GetIcmpCode() uint32 {
 		return *x.IcmpCode
 	}
 	return 0
+}
+
+func (x *FirewallRule) GetLog() bool {
+	if x != nil {
+		return x.Log
+	}
+	return false
 }
 
 // Firewall says what happens to a flow that no rule matches.
@@ -1928,12 +1946,67 @@ func (x *DnsRecord) GetNetworks() []string {
 	return nil
 }
 
+// FlowLog says what the agent writes to its flow log, besides the matches of the rules that have log.
+type FlowLog struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A line when a translated flow opens, and another when it closes.
+	Translations bool `protobuf:"varint,1,opt,name=translations,proto3" json:"translations,omitempty"`
+	// A line for each dropped packet, up to a rate for each cause and rule.
+	Drops         bool `protobuf:"varint,2,opt,name=drops,proto3" json:"drops,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlowLog) Reset() {
+	*x = FlowLog{}
+	mi := &file_gwagent_v1_spec_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlowLog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlowLog) ProtoMessage() {}
+
+func (x *FlowLog) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_spec_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlowLog.ProtoReflect.Descriptor instead.
+func (*FlowLog) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_spec_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *FlowLog) GetTranslations() bool {
+	if x != nil {
+		return x.Translations
+	}
+	return false
+}
+
+func (x *FlowLog) GetDrops() bool {
+	if x != nil {
+		return x.Drops
+	}
+	return false
+}
+
 var File_gwagent_v1_spec_proto protoreflect.FileDescriptor
 
 const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\n" +
 	"\x15gwagent/v1/spec.proto\x12\n" +
-	"gwagent.v1\"\xfa\x03\n" +
+	"gwagent.v1\"\xaa\x04\n" +
 	"\x04Spec\x12*\n" +
 	"\x06uplink\x18\x01 \x01(\v2\x12.gwagent.v1.UplinkR\x06uplink\x12/\n" +
 	"\bnetworks\x18\x02 \x03(\v2\x13.gwagent.v1.NetworkR\bnetworks\x12;\n" +
@@ -1947,7 +2020,8 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"dnsRecords\x120\n" +
 	"\bfirewall\x18\a \x01(\v2\x14.gwagent.v1.FirewallR\bfirewall\x12!\n" +
 	"\x03dns\x18\b \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\x12!\n" +
-	"\x03nat\x18\t \x01(\v2\x0f.gwagent.v1.NatR\x03nat\"p\n" +
+	"\x03nat\x18\t \x01(\v2\x0f.gwagent.v1.NatR\x03nat\x12.\n" +
+	"\bflow_log\x18\v \x01(\v2\x13.gwagent.v1.FlowLogR\aflowLog\"p\n" +
 	"\x06Uplink\x12\x1c\n" +
 	"\tinterface\x18\x01 \x01(\tR\tinterface\x12\x10\n" +
 	"\x03mac\x18\x02 \x01(\tR\x03mac\x12\x1c\n" +
@@ -2068,7 +2142,7 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\tpublic_ip\x18\x02 \x01(\tR\bpublicIp\x12 \n" +
 	"\vreservation\x18\x03 \x01(\tR\vreservation\x12\x1d\n" +
 	"\n" +
-	"private_ip\x18\x04 \x01(\tR\tprivateIp\"\xd6\x02\n" +
+	"private_ip\x18\x04 \x01(\tR\tprivateIp\"\xe8\x02\n" +
 	"\fFirewallRule\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tdirection\x18\x02 \x01(\tR\tdirection\x12\x16\n" +
@@ -2080,7 +2154,8 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\x05ports\x18\b \x03(\tR\x05ports\x12 \n" +
 	"\ticmp_type\x18\t \x01(\rH\x01R\bicmpType\x88\x01\x01\x12 \n" +
 	"\ticmp_code\x18\n" +
-	" \x01(\rH\x02R\bicmpCode\x88\x01\x01B\v\n" +
+	" \x01(\rH\x02R\bicmpCode\x88\x01\x01\x12\x10\n" +
+	"\x03log\x18\v \x01(\bR\x03logB\v\n" +
 	"\t_priorityB\f\n" +
 	"\n" +
 	"_icmp_typeB\f\n" +
@@ -2115,7 +2190,10 @@ const file_gwagent_v1_spec_proto_rawDesc = "" +
 	"\x06values\x18\x04 \x03(\tR\x06values\x12 \n" +
 	"\vreservation\x18\x05 \x01(\tR\vreservation\x12\x10\n" +
 	"\x03ttl\x18\x06 \x01(\tR\x03ttl\x12\x1a\n" +
-	"\bnetworks\x18\a \x03(\tR\bnetworksB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
+	"\bnetworks\x18\a \x03(\tR\bnetworks\"C\n" +
+	"\aFlowLog\x12\"\n" +
+	"\ftranslations\x18\x01 \x01(\bR\ftranslations\x12\x14\n" +
+	"\x05drops\x18\x02 \x01(\bR\x05dropsB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
 
 var (
 	file_gwagent_v1_spec_proto_rawDescOnce sync.Once
@@ -2129,7 +2207,7 @@ func file_gwagent_v1_spec_proto_rawDescGZIP() []byte {
 	return file_gwagent_v1_spec_proto_rawDescData
 }
 
-var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_gwagent_v1_spec_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_gwagent_v1_spec_proto_goTypes = []any{
 	(*Spec)(nil),         // 0: gwagent.v1.Spec
 	(*Uplink)(nil),       // 1: gwagent.v1.Uplink
@@ -2152,6 +2230,7 @@ var file_gwagent_v1_spec_proto_goTypes = []any{
 	(*Dns)(nil),          // 18: gwagent.v1.Dns
 	(*DnsZone)(nil),      // 19: gwagent.v1.DnsZone
 	(*DnsRecord)(nil),    // 20: gwagent.v1.DnsRecord
+	(*FlowLog)(nil),      // 21: gwagent.v1.FlowLog
 }
 var file_gwagent_v1_spec_proto_depIdxs = []int32{
 	1,  // 0: gwagent.v1.Spec.uplink:type_name -> gwagent.v1.Uplink
@@ -2164,23 +2243,24 @@ var file_gwagent_v1_spec_proto_depIdxs = []int32{
 	15, // 7: gwagent.v1.Spec.firewall:type_name -> gwagent.v1.Firewall
 	18, // 8: gwagent.v1.Spec.dns:type_name -> gwagent.v1.Dns
 	16, // 9: gwagent.v1.Spec.nat:type_name -> gwagent.v1.Nat
-	6,  // 10: gwagent.v1.Network.nat:type_name -> gwagent.v1.NetworkNat
-	7,  // 11: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
-	5,  // 12: gwagent.v1.Network.ipv6:type_name -> gwagent.v1.Ipv6
-	3,  // 13: gwagent.v1.Network.routed_subnets:type_name -> gwagent.v1.RoutedSubnet
-	4,  // 14: gwagent.v1.Network.dns:type_name -> gwagent.v1.NetworkDns
-	10, // 15: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
-	8,  // 16: gwagent.v1.Dhcp.boot:type_name -> gwagent.v1.Boot
-	9,  // 17: gwagent.v1.Dhcp.options:type_name -> gwagent.v1.DhcpOption
-	8,  // 18: gwagent.v1.Reservation.boot:type_name -> gwagent.v1.Boot
-	9,  // 19: gwagent.v1.Reservation.options:type_name -> gwagent.v1.DhcpOption
-	17, // 20: gwagent.v1.Nat.timeouts:type_name -> gwagent.v1.NatTimeouts
-	19, // 21: gwagent.v1.Dns.zones:type_name -> gwagent.v1.DnsZone
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	21, // 10: gwagent.v1.Spec.flow_log:type_name -> gwagent.v1.FlowLog
+	6,  // 11: gwagent.v1.Network.nat:type_name -> gwagent.v1.NetworkNat
+	7,  // 12: gwagent.v1.Network.dhcp:type_name -> gwagent.v1.Dhcp
+	5,  // 13: gwagent.v1.Network.ipv6:type_name -> gwagent.v1.Ipv6
+	3,  // 14: gwagent.v1.Network.routed_subnets:type_name -> gwagent.v1.RoutedSubnet
+	4,  // 15: gwagent.v1.Network.dns:type_name -> gwagent.v1.NetworkDns
+	10, // 16: gwagent.v1.Dhcp.routes:type_name -> gwagent.v1.Route
+	8,  // 17: gwagent.v1.Dhcp.boot:type_name -> gwagent.v1.Boot
+	9,  // 18: gwagent.v1.Dhcp.options:type_name -> gwagent.v1.DhcpOption
+	8,  // 19: gwagent.v1.Reservation.boot:type_name -> gwagent.v1.Boot
+	9,  // 20: gwagent.v1.Reservation.options:type_name -> gwagent.v1.DhcpOption
+	17, // 21: gwagent.v1.Nat.timeouts:type_name -> gwagent.v1.NatTimeouts
+	19, // 22: gwagent.v1.Dns.zones:type_name -> gwagent.v1.DnsZone
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_spec_proto_init() }
@@ -2200,7 +2280,7 @@ func file_gwagent_v1_spec_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_spec_proto_rawDesc), len(file_gwagent_v1_spec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -122,7 +122,11 @@ type Status struct {
 	// The firewall's defaults, filled in. Absent in the reply to a write.
 	Firewall *Firewall `protobuf:"bytes,18,opt,name=firewall,proto3" json:"firewall,omitempty"`
 	// The DNS settings, with every default filled in. Absent in the reply to a write.
-	Dns           *Dns `protobuf:"bytes,19,opt,name=dns,proto3" json:"dns,omitempty"`
+	Dns *Dns `protobuf:"bytes,19,opt,name=dns,proto3" json:"dns,omitempty"`
+	// Set while this generation awaits its confirmation: when it is undone.
+	ConfirmDeadline *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=confirm_deadline,json=confirmDeadline,proto3" json:"confirm_deadline,omitempty"`
+	// The flow log's work since the agent started. Absent while nothing is logged, and in the reply to a write.
+	FlowLog       *FlowLogStatus `protobuf:"bytes,21,opt,name=flow_log,json=flowLog,proto3" json:"flow_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +294,20 @@ func (x *Status) GetDns() *Dns {
 	return nil
 }
 
+func (x *Status) GetConfirmDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ConfirmDeadline
+	}
+	return nil
+}
+
+func (x *Status) GetFlowLog() *FlowLogStatus {
+	if x != nil {
+		return x.FlowLog
+	}
+	return nil
+}
+
 // UplinkStatus is the state of the public link.
 type UplinkStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -417,6 +435,8 @@ type NetworkStatus struct {
 	Ipv6Pool *PoolStatus `protobuf:"bytes,11,opt,name=ipv6_pool,json=ipv6Pool,proto3" json:"ipv6_pool,omitempty"`
 	// The routed subnets, in address order.
 	RoutedSubnets []*RoutedSubnetStatus `protobuf:"bytes,12,rep,name=routed_subnets,json=routedSubnets,proto3" json:"routed_subnets,omitempty"`
+	// The last 32 hosts that asked for an address within ten minutes and got none, the latest first.
+	Refused       []*RefusedHost `protobuf:"bytes,13,rep,name=refused,proto3" json:"refused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +555,77 @@ func (x *NetworkStatus) GetRoutedSubnets() []*RoutedSubnetStatus {
 	return nil
 }
 
+func (x *NetworkStatus) GetRefused() []*RefusedHost {
+	if x != nil {
+		return x.Refused
+	}
+	return nil
+}
+
+// RefusedHost is a host that DHCP has turned away.
+type RefusedHost struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host.
+	Mac string `protobuf:"bytes,1,opt,name=mac,proto3" json:"mac,omitempty"`
+	// NOT_RESERVED, IGNORED or POOL_EXHAUSTED.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// When it last asked.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RefusedHost) Reset() {
+	*x = RefusedHost{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RefusedHost) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RefusedHost) ProtoMessage() {}
+
+func (x *RefusedHost) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RefusedHost.ProtoReflect.Descriptor instead.
+func (*RefusedHost) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RefusedHost) GetMac() string {
+	if x != nil {
+		return x.Mac
+	}
+	return ""
+}
+
+func (x *RefusedHost) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *RefusedHost) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 // RoutedSubnetStatus is where a routed subnet leads now.
 type RoutedSubnetStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -549,7 +640,7 @@ type RoutedSubnetStatus struct {
 
 func (x *RoutedSubnetStatus) Reset() {
 	*x = RoutedSubnetStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +652,7 @@ func (x *RoutedSubnetStatus) String() string {
 func (*RoutedSubnetStatus) ProtoMessage() {}
 
 func (x *RoutedSubnetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +665,7 @@ func (x *RoutedSubnetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutedSubnetStatus.ProtoReflect.Descriptor instead.
 func (*RoutedSubnetStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RoutedSubnetStatus) GetSubnet() string {
@@ -604,7 +695,7 @@ type DrainingAddress struct {
 
 func (x *DrainingAddress) Reset() {
 	*x = DrainingAddress{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +707,7 @@ func (x *DrainingAddress) String() string {
 func (*DrainingAddress) ProtoMessage() {}
 
 func (x *DrainingAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +720,7 @@ func (x *DrainingAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainingAddress.ProtoReflect.Descriptor instead.
 func (*DrainingAddress) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DrainingAddress) GetIp() string {
@@ -661,7 +752,7 @@ type HostOverLimit struct {
 
 func (x *HostOverLimit) Reset() {
 	*x = HostOverLimit{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +764,7 @@ func (x *HostOverLimit) String() string {
 func (*HostOverLimit) ProtoMessage() {}
 
 func (x *HostOverLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +777,7 @@ func (x *HostOverLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostOverLimit.ProtoReflect.Descriptor instead.
 func (*HostOverLimit) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *HostOverLimit) GetIp() string {
@@ -725,7 +816,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -737,7 +828,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -750,7 +841,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PoolStatus) GetSize() uint32 {
@@ -791,7 +882,7 @@ type AddressConflict struct {
 
 func (x *AddressConflict) Reset() {
 	*x = AddressConflict{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +894,7 @@ func (x *AddressConflict) String() string {
 func (*AddressConflict) ProtoMessage() {}
 
 func (x *AddressConflict) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +907,7 @@ func (x *AddressConflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressConflict.ProtoReflect.Descriptor instead.
 func (*AddressConflict) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AddressConflict) GetIp() string {
@@ -883,7 +974,7 @@ type ReservationStatus struct {
 
 func (x *ReservationStatus) Reset() {
 	*x = ReservationStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +986,7 @@ func (x *ReservationStatus) String() string {
 func (*ReservationStatus) ProtoMessage() {}
 
 func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +999,7 @@ func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
 func (*ReservationStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReservationStatus) GetName() string {
@@ -1025,7 +1116,7 @@ type ForwardStatus struct {
 
 func (x *ForwardStatus) Reset() {
 	*x = ForwardStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1128,7 @@ func (x *ForwardStatus) String() string {
 func (*ForwardStatus) ProtoMessage() {}
 
 func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1141,7 @@ func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardStatus.ProtoReflect.Descriptor instead.
 func (*ForwardStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ForwardStatus) GetName() string {
@@ -1123,7 +1214,7 @@ type StaticNatStatus struct {
 
 func (x *StaticNatStatus) Reset() {
 	*x = StaticNatStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1226,7 @@ func (x *StaticNatStatus) String() string {
 func (*StaticNatStatus) ProtoMessage() {}
 
 func (x *StaticNatStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1239,7 @@ func (x *StaticNatStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StaticNatStatus.ProtoReflect.Descriptor instead.
 func (*StaticNatStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StaticNatStatus) GetName() string {
@@ -1214,7 +1305,7 @@ type FirewallRuleStatus struct {
 
 func (x *FirewallRuleStatus) Reset() {
 	*x = FirewallRuleStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1317,7 @@ func (x *FirewallRuleStatus) String() string {
 func (*FirewallRuleStatus) ProtoMessage() {}
 
 func (x *FirewallRuleStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1330,7 @@ func (x *FirewallRuleStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirewallRuleStatus.ProtoReflect.Descriptor instead.
 func (*FirewallRuleStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FirewallRuleStatus) GetName() string {
@@ -1297,7 +1388,7 @@ type NamedHost struct {
 
 func (x *NamedHost) Reset() {
 	*x = NamedHost{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1400,7 @@ func (x *NamedHost) String() string {
 func (*NamedHost) ProtoMessage() {}
 
 func (x *NamedHost) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1413,7 @@ func (x *NamedHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedHost.ProtoReflect.Descriptor instead.
 func (*NamedHost) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *NamedHost) GetReservation() string {
@@ -1360,7 +1451,7 @@ type DnsRecordStatus struct {
 
 func (x *DnsRecordStatus) Reset() {
 	*x = DnsRecordStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1463,7 @@ func (x *DnsRecordStatus) String() string {
 func (*DnsRecordStatus) ProtoMessage() {}
 
 func (x *DnsRecordStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1476,7 @@ func (x *DnsRecordStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DnsRecordStatus.ProtoReflect.Descriptor instead.
 func (*DnsRecordStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{13}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DnsRecordStatus) GetName() string {
@@ -1430,6 +1521,61 @@ func (x *DnsRecordStatus) GetAnswers() []string {
 	return nil
 }
 
+// FlowLogStatus counts what the flow log has taken.
+type FlowLogStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Lines written.
+	Lines uint64 `protobuf:"varint,1,opt,name=lines,proto3" json:"lines,omitempty"`
+	// Events that got no line, but for the drops above their rate.
+	Lost          uint64 `protobuf:"varint,2,opt,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FlowLogStatus) Reset() {
+	*x = FlowLogStatus{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FlowLogStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FlowLogStatus) ProtoMessage() {}
+
+func (x *FlowLogStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FlowLogStatus.ProtoReflect.Descriptor instead.
+func (*FlowLogStatus) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *FlowLogStatus) GetLines() uint64 {
+	if x != nil {
+		return x.Lines
+	}
+	return 0
+}
+
+func (x *FlowLogStatus) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
 // DropCount counts the packets dropped for one cause.
 type DropCount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1443,7 +1589,7 @@ type DropCount struct {
 
 func (x *DropCount) Reset() {
 	*x = DropCount{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[14]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1455,7 +1601,7 @@ func (x *DropCount) String() string {
 func (*DropCount) ProtoMessage() {}
 
 func (x *DropCount) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[14]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1468,7 +1614,7 @@ func (x *DropCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCount.ProtoReflect.Descriptor instead.
 func (*DropCount) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{14}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DropCount) GetCause() string {
@@ -1498,7 +1644,7 @@ type ConntrackStatus struct {
 
 func (x *ConntrackStatus) Reset() {
 	*x = ConntrackStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	mi := &file_gwagent_v1_status_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1656,7 @@ func (x *ConntrackStatus) String() string {
 func (*ConntrackStatus) ProtoMessage() {}
 
 func (x *ConntrackStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	mi := &file_gwagent_v1_status_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1669,7 @@ func (x *ConntrackStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConntrackStatus.ProtoReflect.Descriptor instead.
 func (*ConntrackStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{15}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ConntrackStatus) GetFlows() uint64 {
@@ -1553,7 +1699,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[16]
+	mi := &file_gwagent_v1_status_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +1711,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[16]
+	mi := &file_gwagent_v1_status_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +1724,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{16}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Warning) GetReason() string {
@@ -1616,7 +1762,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[17]
+	mi := &file_gwagent_v1_status_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1774,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[17]
+	mi := &file_gwagent_v1_status_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1787,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{17}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Activity) GetPasses() uint64 {
@@ -1713,7 +1859,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[18]
+	mi := &file_gwagent_v1_status_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1725,7 +1871,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[18]
+	mi := &file_gwagent_v1_status_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1738,7 +1884,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{18}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Lease) GetNetwork() string {
@@ -1821,7 +1967,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[19]
+	mi := &file_gwagent_v1_status_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +1979,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[19]
+	mi := &file_gwagent_v1_status_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +1992,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{19}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Move) GetTo() string {
@@ -1882,7 +2028,7 @@ var File_gwagent_v1_status_proto protoreflect.FileDescriptor
 const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17gwagent/v1/status.proto\x12\n" +
-	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xfe\x06\n" +
+	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xfb\a\n" +
 	"\x06Status\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -1907,7 +2053,9 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\vdns_records\x18\x11 \x03(\v2\x1b.gwagent.v1.DnsRecordStatusR\n" +
 	"dnsRecords\x120\n" +
 	"\bfirewall\x18\x12 \x01(\v2\x14.gwagent.v1.FirewallR\bfirewall\x12!\n" +
-	"\x03dns\x18\x13 \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\"\xe2\x01\n" +
+	"\x03dns\x18\x13 \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\x12E\n" +
+	"\x10confirm_deadline\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\x0fconfirmDeadline\x124\n" +
+	"\bflow_log\x18\x15 \x01(\v2\x19.gwagent.v1.FlowLogStatusR\aflowLog\"\xe2\x01\n" +
 	"\fUplinkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1915,7 +2063,7 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1c\n" +
 	"\tinterface\x18\x05 \x01(\tR\tinterface\x12'\n" +
 	"\x0fprimary_address\x18\x06 \x01(\tR\x0eprimaryAddress\x12\x1c\n" +
-	"\taddresses\x18\a \x03(\tR\taddresses\"\x8f\x04\n" +
+	"\taddresses\x18\a \x03(\tR\taddresses\"\xc2\x04\n" +
 	"\rNetworkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -1930,7 +2078,12 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"over_limit\x18\n" +
 	" \x03(\v2\x19.gwagent.v1.HostOverLimitR\toverLimit\x123\n" +
 	"\tipv6_pool\x18\v \x01(\v2\x16.gwagent.v1.PoolStatusR\bipv6Pool\x12E\n" +
-	"\x0erouted_subnets\x18\f \x03(\v2\x1e.gwagent.v1.RoutedSubnetStatusR\rroutedSubnets\">\n" +
+	"\x0erouted_subnets\x18\f \x03(\v2\x1e.gwagent.v1.RoutedSubnetStatusR\rroutedSubnets\x121\n" +
+	"\arefused\x18\r \x03(\v2\x17.gwagent.v1.RefusedHostR\arefused\"g\n" +
+	"\vRefusedHost\x12\x10\n" +
+	"\x03mac\x18\x01 \x01(\tR\x03mac\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\">\n" +
 	"\x12RoutedSubnetStatus\x12\x16\n" +
 	"\x06subnet\x18\x01 \x01(\tR\x06subnet\x12\x10\n" +
 	"\x03via\x18\x02 \x01(\tR\x03via\"7\n" +
@@ -1999,7 +2152,10 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x12\n" +
 	"\x04host\x18\x05 \x01(\tR\x04host\x12\x18\n" +
-	"\aanswers\x18\x06 \x03(\tR\aanswers\";\n" +
+	"\aanswers\x18\x06 \x03(\tR\aanswers\"9\n" +
+	"\rFlowLogStatus\x12\x14\n" +
+	"\x05lines\x18\x01 \x01(\x04R\x05lines\x12\x12\n" +
+	"\x04lost\x18\x02 \x01(\x04R\x04lost\";\n" +
 	"\tDropCount\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x18\n" +
 	"\apackets\x18\x02 \x01(\x04R\apackets\"D\n" +
@@ -2055,80 +2211,86 @@ func file_gwagent_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_gwagent_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_gwagent_v1_status_proto_goTypes = []any{
 	(State)(0),                    // 0: gwagent.v1.State
 	(*Status)(nil),                // 1: gwagent.v1.Status
 	(*UplinkStatus)(nil),          // 2: gwagent.v1.UplinkStatus
 	(*NetworkStatus)(nil),         // 3: gwagent.v1.NetworkStatus
-	(*RoutedSubnetStatus)(nil),    // 4: gwagent.v1.RoutedSubnetStatus
-	(*DrainingAddress)(nil),       // 5: gwagent.v1.DrainingAddress
-	(*HostOverLimit)(nil),         // 6: gwagent.v1.HostOverLimit
-	(*PoolStatus)(nil),            // 7: gwagent.v1.PoolStatus
-	(*AddressConflict)(nil),       // 8: gwagent.v1.AddressConflict
-	(*ReservationStatus)(nil),     // 9: gwagent.v1.ReservationStatus
-	(*ForwardStatus)(nil),         // 10: gwagent.v1.ForwardStatus
-	(*StaticNatStatus)(nil),       // 11: gwagent.v1.StaticNatStatus
-	(*FirewallRuleStatus)(nil),    // 12: gwagent.v1.FirewallRuleStatus
-	(*NamedHost)(nil),             // 13: gwagent.v1.NamedHost
-	(*DnsRecordStatus)(nil),       // 14: gwagent.v1.DnsRecordStatus
-	(*DropCount)(nil),             // 15: gwagent.v1.DropCount
-	(*ConntrackStatus)(nil),       // 16: gwagent.v1.ConntrackStatus
-	(*Warning)(nil),               // 17: gwagent.v1.Warning
-	(*Activity)(nil),              // 18: gwagent.v1.Activity
-	(*Lease)(nil),                 // 19: gwagent.v1.Lease
-	(*Move)(nil),                  // 20: gwagent.v1.Move
-	(*Firewall)(nil),              // 21: gwagent.v1.Firewall
-	(*Dns)(nil),                   // 22: gwagent.v1.Dns
-	(*Network)(nil),               // 23: gwagent.v1.Network
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*Boot)(nil),                  // 25: gwagent.v1.Boot
-	(*DhcpOption)(nil),            // 26: gwagent.v1.DhcpOption
+	(*RefusedHost)(nil),           // 4: gwagent.v1.RefusedHost
+	(*RoutedSubnetStatus)(nil),    // 5: gwagent.v1.RoutedSubnetStatus
+	(*DrainingAddress)(nil),       // 6: gwagent.v1.DrainingAddress
+	(*HostOverLimit)(nil),         // 7: gwagent.v1.HostOverLimit
+	(*PoolStatus)(nil),            // 8: gwagent.v1.PoolStatus
+	(*AddressConflict)(nil),       // 9: gwagent.v1.AddressConflict
+	(*ReservationStatus)(nil),     // 10: gwagent.v1.ReservationStatus
+	(*ForwardStatus)(nil),         // 11: gwagent.v1.ForwardStatus
+	(*StaticNatStatus)(nil),       // 12: gwagent.v1.StaticNatStatus
+	(*FirewallRuleStatus)(nil),    // 13: gwagent.v1.FirewallRuleStatus
+	(*NamedHost)(nil),             // 14: gwagent.v1.NamedHost
+	(*DnsRecordStatus)(nil),       // 15: gwagent.v1.DnsRecordStatus
+	(*FlowLogStatus)(nil),         // 16: gwagent.v1.FlowLogStatus
+	(*DropCount)(nil),             // 17: gwagent.v1.DropCount
+	(*ConntrackStatus)(nil),       // 18: gwagent.v1.ConntrackStatus
+	(*Warning)(nil),               // 19: gwagent.v1.Warning
+	(*Activity)(nil),              // 20: gwagent.v1.Activity
+	(*Lease)(nil),                 // 21: gwagent.v1.Lease
+	(*Move)(nil),                  // 22: gwagent.v1.Move
+	(*Firewall)(nil),              // 23: gwagent.v1.Firewall
+	(*Dns)(nil),                   // 24: gwagent.v1.Dns
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*Network)(nil),               // 26: gwagent.v1.Network
+	(*Boot)(nil),                  // 27: gwagent.v1.Boot
+	(*DhcpOption)(nil),            // 28: gwagent.v1.DhcpOption
 }
 var file_gwagent_v1_status_proto_depIdxs = []int32{
 	2,  // 0: gwagent.v1.Status.uplink:type_name -> gwagent.v1.UplinkStatus
 	3,  // 1: gwagent.v1.Status.networks:type_name -> gwagent.v1.NetworkStatus
-	9,  // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
-	10, // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
-	11, // 4: gwagent.v1.Status.static_nats:type_name -> gwagent.v1.StaticNatStatus
-	12, // 5: gwagent.v1.Status.firewall_rules:type_name -> gwagent.v1.FirewallRuleStatus
-	17, // 6: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
-	18, // 7: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
-	15, // 8: gwagent.v1.Status.drops:type_name -> gwagent.v1.DropCount
-	16, // 9: gwagent.v1.Status.conntrack:type_name -> gwagent.v1.ConntrackStatus
-	14, // 10: gwagent.v1.Status.dns_records:type_name -> gwagent.v1.DnsRecordStatus
-	21, // 11: gwagent.v1.Status.firewall:type_name -> gwagent.v1.Firewall
-	22, // 12: gwagent.v1.Status.dns:type_name -> gwagent.v1.Dns
-	0,  // 13: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
-	0,  // 14: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
-	23, // 15: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
-	7,  // 16: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
-	5,  // 17: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
-	6,  // 18: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
-	7,  // 19: gwagent.v1.NetworkStatus.ipv6_pool:type_name -> gwagent.v1.PoolStatus
-	4,  // 20: gwagent.v1.NetworkStatus.routed_subnets:type_name -> gwagent.v1.RoutedSubnetStatus
-	8,  // 21: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
-	24, // 22: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
-	0,  // 23: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
-	24, // 24: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
-	25, // 25: gwagent.v1.ReservationStatus.boot:type_name -> gwagent.v1.Boot
-	26, // 26: gwagent.v1.ReservationStatus.options:type_name -> gwagent.v1.DhcpOption
-	0,  // 27: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
-	0,  // 28: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
-	0,  // 29: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
-	13, // 30: gwagent.v1.FirewallRuleStatus.hosts:type_name -> gwagent.v1.NamedHost
-	0,  // 31: gwagent.v1.DnsRecordStatus.state:type_name -> gwagent.v1.State
-	24, // 32: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
-	24, // 33: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
-	24, // 34: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
-	24, // 35: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
-	20, // 36: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
-	24, // 37: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	10, // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
+	11, // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
+	12, // 4: gwagent.v1.Status.static_nats:type_name -> gwagent.v1.StaticNatStatus
+	13, // 5: gwagent.v1.Status.firewall_rules:type_name -> gwagent.v1.FirewallRuleStatus
+	19, // 6: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
+	20, // 7: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
+	17, // 8: gwagent.v1.Status.drops:type_name -> gwagent.v1.DropCount
+	18, // 9: gwagent.v1.Status.conntrack:type_name -> gwagent.v1.ConntrackStatus
+	15, // 10: gwagent.v1.Status.dns_records:type_name -> gwagent.v1.DnsRecordStatus
+	23, // 11: gwagent.v1.Status.firewall:type_name -> gwagent.v1.Firewall
+	24, // 12: gwagent.v1.Status.dns:type_name -> gwagent.v1.Dns
+	25, // 13: gwagent.v1.Status.confirm_deadline:type_name -> google.protobuf.Timestamp
+	16, // 14: gwagent.v1.Status.flow_log:type_name -> gwagent.v1.FlowLogStatus
+	0,  // 15: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
+	0,  // 16: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
+	26, // 17: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
+	8,  // 18: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
+	6,  // 19: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
+	7,  // 20: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
+	8,  // 21: gwagent.v1.NetworkStatus.ipv6_pool:type_name -> gwagent.v1.PoolStatus
+	5,  // 22: gwagent.v1.NetworkStatus.routed_subnets:type_name -> gwagent.v1.RoutedSubnetStatus
+	4,  // 23: gwagent.v1.NetworkStatus.refused:type_name -> gwagent.v1.RefusedHost
+	25, // 24: gwagent.v1.RefusedHost.time:type_name -> google.protobuf.Timestamp
+	9,  // 25: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
+	25, // 26: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
+	0,  // 27: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
+	25, // 28: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
+	27, // 29: gwagent.v1.ReservationStatus.boot:type_name -> gwagent.v1.Boot
+	28, // 30: gwagent.v1.ReservationStatus.options:type_name -> gwagent.v1.DhcpOption
+	0,  // 31: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
+	0,  // 32: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
+	0,  // 33: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
+	14, // 34: gwagent.v1.FirewallRuleStatus.hosts:type_name -> gwagent.v1.NamedHost
+	0,  // 35: gwagent.v1.DnsRecordStatus.state:type_name -> gwagent.v1.State
+	25, // 36: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
+	25, // 37: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
+	25, // 38: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
+	25, // 39: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	22, // 40: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
+	25, // 41: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_status_proto_init() }
@@ -2143,7 +2305,7 @@ func file_gwagent_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_status_proto_rawDesc), len(file_gwagent_v1_status_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

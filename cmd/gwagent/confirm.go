@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
+)
+
+func newConfirmCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "confirm [N]",
+		Short: "Keep the change that was made with --confirm-within",
+		Long:  "Confirm keeps generation N, by default the latest write's. It exits 1 if that has been undone.",
+		Args:  cobra.MaximumNArgs(1),
+	}
+	c := newClient(cmd, askTimeout)
+	cmd.ValidArgsFunction = c.completing(generations)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		generation, err := generationIn(args)
+		if err != nil {
+			return err
+		}
+		return c.run(cmd, func(ctx context.Context) error {
+			if generation == 0 {
+				generation, err = c.latestWrite(ctx)
+				if err != nil {
+					return err
+				}
+			}
+			if _, err := c.Confirm(ctx, &pb.ConfirmRequest{Generation: generation}); err != nil {
+				return c.friendlyError(err)
+			}
+			return outputOf(cmd).print(fmt.Sprintf("generation %d stays\n", generation))
+		})
+	}
+	return cmd
+}
+
+// latestWrite looks past an undo, so that a confirmation that comes too late fails.
+func (c *client) latestWrite(ctx context.Context) (uint64, error) {
+	history, err := c.ListRevisions(ctx, &pb.ListRevisionsRequest{})
+	if err != nil {
+		return 0, c.friendlyError(err)
+	}
+	if len(history.GetRevisions()) == 0 {
+		return 0, errors.New("the agent has no spec yet")
+	}
+	latest := history.GetRevisions()[0]
+	if latest.GetUndidUnconfirmed() {
+		return latest.GetGeneration() - 1, nil
+	}
+	return latest.GetGeneration(), nil
+}
