@@ -57,8 +57,9 @@ type Dataplane struct {
 	routes routeCache
 
 	// Since the last result.
-	commits int
-	drift   []string
+	commits        int
+	drift          []string
+	expectsChanges bool
 }
 
 // Open takes over whatever an earlier agent left in the kernel, and changes nothing.
@@ -122,6 +123,9 @@ func (d *Dataplane) CheckCaller(c Connection, g *spec.Gateway, hosts Hosts) (spe
 func (d *Dataplane) WatchTable(ctx context.Context, changed func()) error {
 	return d.table.Events().Run(ctx, changed)
 }
+
+// ExpectAnotherSpec says that the kernel holds another spec than the next pass brings, so that what differs is no drift.
+func (d *Dataplane) ExpectAnotherSpec() { d.expectsChanges = true }
 
 // SuspectFlows has the next pass judge every live flow, even if it finds the table right.
 func (d *Dataplane) SuspectFlows() { d.flows.SuspectAll() }

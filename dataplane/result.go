@@ -67,6 +67,10 @@ func (p *pass) result(err error) *Result {
 		heldBack: map[*spec.Network]*problem.Problem{}, translatesInward: p.others.warnsOfInwardTranslation(),
 	}
 	r.tables = p.host.Tables()
+	if p.expectsChanges {
+		r.Drift = nil
+	}
+	p.expectsChanges = false
 	p.drift = nil
 	p.commits = 0
 

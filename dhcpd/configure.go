@@ -31,6 +31,9 @@ func (s *Server) Configure(delta *spec.Delta) {
 
 	s.update(func(now Instant) {
 		r := s.responder
+		for _, gone := range change.Unreserve {
+			r.noteUnreserved(now, gone)
+		}
 		hosts := r.editHosts()
 		hosts.gateway = delta.New
 		r.book.Configure(now, change)

@@ -43,9 +43,9 @@ func (h *Hosts) HolderOf(addr netip.Addr) Holder {
 	return Holder{}
 }
 
-// HolderAt returns who had an address when a flow began that has just ended.
+// HolderAt returns who had an address when a flow began. That time may be unknown.
 func (h *Hosts) HolderAt(addr netip.Addr, began time.Time) Holder {
-	if former, known := h.former.Lookup(addr); known && began.Before(h.Epoch().Add(time.Duration(former.until))) {
+	if former, known := h.former.Lookup(addr); known && !began.IsZero() && began.Before(h.Epoch().Add(time.Duration(former.until))) {
 		return former.Holder
 	}
 	return h.HolderOf(addr)
@@ -68,11 +68,26 @@ func (r *responder) noteDeparture(now Instant, e lease.Event) {
 		left = e.From
 	default:
 	}
+	r.noteFormer(now, left, r.latestHosts().holderWith(e.Host))
+}
+
+// noteUnreserved remembers who a reservation stood for. Call it before the gateway without that is in force.
+func (r *responder) noteUnreserved(now Instant, gone lease.Reservation) {
+	hosts := r.latestHosts()
+	if at := hosts.locate(gone.Host); at.IsValid() {
+		r.noteFormer(now, at, hosts.holderWith(gone.Host))
+	}
+}
+
+func (r *responder) noteFormer(now Instant, addr netip.Addr, holder Holder) {
 	hosts := r.editHosts()
 	hosts.former = hosts.former.Fork()
 	if now > r.lastDeparture.Add(formerMemory) || hosts.former.Len() == maxFormer {
 		hosts.former = sorted.Map[netip.Addr, formerHolder]{}
 	}
-	hosts.former.Set(left, formerHolder{hosts.holderWith(e.Host), now})
+	if earlier := hosts.former.Get(addr); earlier.MAC == holder.MAC && holder.Reservation == "" {
+		holder = earlier.Holder // it leaves because its reservation has gone
+	}
+	hosts.former.Set(addr, formerHolder{holder, now})
 	r.lastDeparture = now
 }

@@ -98,6 +98,9 @@ func (h *Hosts) Under(g *spec.Gateway) *Hosts {
 	return &next
 }
 
+// IsUnder reports whether g is the gateway that was in force.
+func (h *Hosts) IsUnder(g *spec.Gateway) bool { return h.gateway == g }
+
 // Whereabouts is where a reservation's host is, and where it should be.
 type Whereabouts struct {
 	Reserved, Current netip.Addr

@@ -85,11 +85,15 @@ func newRestoreCommand() *cobra.Command {
 			if err := os.MkdirAll(stateDir, 0o700); err != nil {
 				return fmt.Errorf("make the state directory: %w", err)
 			}
-			generation, err := agent.Restore(stateDir, backup)
+			state, err := agent.Restore(stateDir, backup)
 			if err != nil {
 				return fmt.Errorf("restore %s: %w", specFile(args[0]), err)
 			}
-			return outputOf(cmd).print(fmt.Sprintf("restored generation %d; it comes into force when the agent starts\n", generation))
+			outlook := "it comes into force"
+			if state.Unconfirmed {
+				outlook = "it was not yet confirmed, and so is undone"
+			}
+			return outputOf(cmd).print(fmt.Sprintf("restored generation %d; %s when the agent starts\n", state.Generation, outlook))
 		},
 	}
 	addStateDirFlag(cmd, &stateDir)

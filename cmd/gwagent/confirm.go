@@ -14,7 +14,7 @@ func newConfirmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "confirm [N]",
 		Short: "Keep the change that was made with --confirm-within",
-		Long:  "Confirm keeps generation N, by default the latest write's. It exits 1 if that has been undone.",
+		Long:  "Confirm keeps generation N, by default the one that awaits it. It exits 1 if that has been undone.",
 		Args:  cobra.MaximumNArgs(1),
 	}
 	c := newClient(cmd, askTimeout)
@@ -27,7 +27,7 @@ func newConfirmCommand() *cobra.Command {
 		}
 		return c.run(cmd, func(ctx context.Context) error {
 			if generation == 0 {
-				generation, err = c.latestWrite(ctx)
+				generation, err = c.unconfirmedWrite(ctx)
 				if err != nil {
 					return err
 				}
@@ -41,18 +41,17 @@ func newConfirmCommand() *cobra.Command {
 	return cmd
 }
 
-// latestWrite looks past an undo, so that a confirmation that comes too late fails.
-func (c *client) latestWrite(ctx context.Context) (uint64, error) {
-	history, err := c.ListRevisions(ctx, &pb.ListRevisionsRequest{})
-	if err != nil {
+// unconfirmedWrite looks past an undo, so that a confirmation that comes too late says so.
+func (c *client) unconfirmedWrite(ctx context.Context) (uint64, error) {
+	latest, err := c.latestRevision(ctx)
+	switch {
+	case err != nil:
 		return 0, c.friendlyError(err)
-	}
-	if len(history.GetRevisions()) == 0 {
-		return 0, errors.New("the agent has no spec yet")
-	}
-	latest := history.GetRevisions()[0]
-	if latest.GetUndidUnconfirmed() {
+	case latest.GetUndidUnconfirmed():
 		return latest.GetGeneration() - 1, nil
+	case latest.GetAwaitsConfirmation():
+		return latest.GetGeneration(), nil
+	default:
+		return 0, errors.New(`no write awaits a confirmation; "gwagent history" shows whether yours was undone`)
 	}
-	return latest.GetGeneration(), nil
 }

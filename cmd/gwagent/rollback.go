@@ -34,12 +34,15 @@ func newRollbackCommand() *cobra.Command {
 				Generation: generation, StoreId: w.storeID, ExpectedGeneration: w.expectedGeneration(cmd), Comment: w.comment, ConfirmWithin: w.confirmation(),
 			}
 			if generation == 0 {
-				current, err := w.currentGeneration(ctx)
-				if err != nil {
+				latest, err := w.latestRevision(ctx)
+				current := latest.GetGeneration()
+				switch {
+				case err != nil:
 					return nil, err
-				}
-				if current < 2 {
+				case current < 2:
 					return nil, status.Error(codes.NotFound, "there is no earlier generation")
+				case latest.GetUndidUnconfirmed():
+					return nil, status.Errorf(codes.Aborted, "generation %d has been undone already; to bring it back, give its number", current-1)
 				}
 				request.Generation = current - 1
 				request.ExpectedGeneration = cmp.Or(request.ExpectedGeneration, &current)
@@ -62,11 +65,11 @@ func generationIn(args []string) (uint64, error) {
 	return generation, nil
 }
 
-// currentGeneration asks the history, which is small however large the spec is.
-func (c *client) currentGeneration(ctx context.Context) (uint64, error) {
+// latestRevision returns nil before the first spec.
+func (c *client) latestRevision(ctx context.Context) (*pb.Revision, error) {
 	history, err := c.ListRevisions(ctx, &pb.ListRevisionsRequest{})
 	if len(history.GetRevisions()) == 0 {
-		return 0, err
+		return nil, err
 	}
-	return history.GetRevisions()[0].GetGeneration(), nil
+	return history.GetRevisions()[0], nil
 }

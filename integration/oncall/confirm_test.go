@@ -53,6 +53,9 @@ func TestAWriteThatCutsOffItsOwnCallerUndoesItself(t *testing.T) {
 	}
 	apply.Exits(0)
 	Mentions(t, remotely("confirm").Exits(1), "has been undone")
+	Mentions(t, remotely("rollback").Exits(1), "has been undone already")
+	gw.Update(Upserting(SSHToA))
+	Mentions(t, remotely("confirm").Exits(1), "no write awaits")
 	Mentions(t, remotely("history").Exits(0), "cert:operator", "not confirmed in time")
 }
 
@@ -107,6 +110,7 @@ func TestAnUnconfirmedWriteIsUndone(t *testing.T) {
 			end(gw)
 			undoes(t, gw)
 			x.Reaches(TCP, PublicSSH)
+			Equal(t, "the drift reported", gw.Status().GetActivity().GetLastDrift(), "")
 		})
 	}
 }
@@ -142,6 +146,15 @@ func TestAConfirmationThatIsNotStoredDoesNotCount(t *testing.T) {
 		t.Error("it succeeds")
 	}
 	undoes(t, gw)
+}
+
+func TestAnUndoDoesNotMakeTheUndoneGenerationConverge(t *testing.T) {
+	gw := Start(t, db)
+	gw.Host(MacA).Script().Lease()
+	moved := fileOf(gw, Reserved("db", MacA, "10.77.0.30"))
+	for range 4 {
+		Omits(t, gw.CLI("apply", moved, "--wait", "--confirm-within", "1s").Exits(1), "converged")
+	}
 }
 
 func TestConfirmWithinHasItsBounds(t *testing.T) {

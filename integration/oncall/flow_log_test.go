@@ -106,6 +106,24 @@ func TestAFloodOfDropsHidesNoOtherRulesAndTheRestIsCounted(t *testing.T) {
 	}
 }
 
+func TestTheDropsOfARuleWithLogAreCountedAboveTheirRate(t *testing.T) {
+	gw, a, _, _ := TwoHosts(t, FirewallRules("name: noisy, direction: egress, action: drop, log: true"))
+	for range 1000 {
+		Check(t, a.Namespace.Send(a.UDPFlow("10.77.0.20:4000", "198.51.100.7:7").Packet))
+	}
+	EventuallyEqual(t, "the drops that are logged or counted", func() (int, int) {
+		return len(gw.FlowLog("event=drop")) + lost(gw, "FIREWALL_RULE"), int(gw.Counts()["FIREWALL_RULE"])
+	})
+}
+
+func TestALineDoesNotBlameTheNextOwnerOfAReservedAddress(t *testing.T) {
+	gw, a, _, x := TwoHosts(t, db, logTranslations)
+	x.Receives(a.ControlOutward())
+	gw.Apply(Reserved("tenant", MacC, "10.77.0.20"), logTranslations)
+	gw.Run("conntrack", "--flush")
+	gw.LogsFlow("event=close", "mac="+MacA, "reservation=db")
+}
+
 func TestTheTimeWhileTheAgentWasDownIsMarked(t *testing.T) {
 	gw, a, _, x := TwoHosts(t, logTranslations)
 	gw.Stop()

@@ -96,6 +96,7 @@ func Open(config Config) (*Agent, error) {
 	}
 
 	if stored.Unconfirmed {
+		a.kernel.ExpectAnotherSpec()
 		stored, err = a.undoAtStart(stored)
 		if err != nil {
 			return nil, errors.Join(err, a.Close())

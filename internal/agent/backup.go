@@ -54,33 +54,33 @@ func addFile(archive *tar.Writer, name string, content []byte) error {
 }
 
 // Restore fills a stopped agent's state directory from a backup, once that is found whole. It returns the
-// backup's generation. The files that it replaces are kept, under names that end in ".old".
-func Restore(stateDir string, backup io.Reader) (generation uint64, err error) {
+// backup's state. The files that it replaces are kept, under names that end in ".old".
+func Restore(stateDir string, backup io.Reader) (state store.State, err error) {
 	locked, err := lockStateDir(stateDir)
 	if err != nil {
-		return 0, err
+		return state, err
 	}
 	defer locked.Close()
 	draft, err := os.MkdirTemp(stateDir, "restore")
 	if err != nil {
-		return 0, err
+		return state, err
 	}
 	defer os.RemoveAll(draft)
 
 	if err := unpack(backup, draft); err != nil {
-		return 0, fmt.Errorf("it is not a whole backup: %w", err)
+		return state, fmt.Errorf("it is not a whole backup: %w", err)
 	}
 	restored, state := store.Open(draft)
 	if err := errors.Join(restored.Close(), state.Unreadable, dhcpd.CheckFile(draft)); err != nil {
-		return 0, err
+		return state, err
 	}
 	suffix := "." + time.Now().UTC().Format("20060102T150405.000") + ".old"
 	for _, name := range backupFiles {
 		if err := install(filepath.Join(draft, name), filepath.Join(stateDir, name), suffix); err != nil {
-			return 0, err
+			return state, err
 		}
 	}
-	return state.Generation, locked.Sync()
+	return state, locked.Sync()
 }
 
 func unpack(backup io.Reader, dir string) error {

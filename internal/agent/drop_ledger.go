@@ -2,37 +2,60 @@ package agent
 
 import (
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/gwagent/gwagent/dataplane"
 	"github.com/gwagent/gwagent/internal/flowlog"
 	"github.com/gwagent/gwagent/internal/problem"
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // dropLedger finds the drops that were above their rate, by holding the table's counters against the lines.
 type dropLedger struct {
 	meter *dataplane.Meter
 
-	mu sync.Mutex
+	mu       sync.Mutex
+	logsAll  bool
+	logRules []*spec.Rule // that deny and have log, which are all that is logged otherwise
 	// accounted is what each counter read when logging began, plus the lines and the gaps since. It is nil while drops are not logged.
 	accounted map[problem.Reason]uint64
 	// read is the counters at the last call of settle. The lines of those packets have all come by the next.
 	read map[problem.Reason]uint64
 }
 
-func (l *dropLedger) counters() (map[problem.Reason]uint64, error) {
-	totals, err := l.meter.Totals()
-	return maps.Collect(totals.Drops()), err
+// logged returns the counts of the drops that should have a line.
+func (l *dropLedger) logged(totals *dataplane.Counters) map[problem.Reason]uint64 {
+	if l.logsAll {
+		return maps.Collect(totals.Drops())
+	}
+	var hits uint64
+	for _, r := range l.logRules {
+		hits += totals.Hits(r)
+	}
+	return map[problem.Reason]uint64{problem.DeniedByRule: hits}
 }
 
-func (l *dropLedger) follow(logsDrops bool) {
+// follow counts afresh if a gateway logs other drops than the last.
+func (l *dropLedger) follow(g *spec.Gateway) {
+	logsAll := g.FlowLog().Drops
+	var rules []*spec.Rule
+	for r := range g.Rules().All() {
+		if r.Log && r.Action != spec.Allow && !logsAll {
+			rules = append(rules, r)
+		}
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch {
-	case !logsDrops:
-		l.accounted = nil
-	case l.accounted == nil:
-		l.accounted, _ = l.counters() // without a table, they start from zero
+	if logsAll == l.logsAll && slices.Equal(rules, l.logRules) {
+		return
+	}
+	l.logsAll = logsAll
+	l.logRules = rules
+	l.accounted = nil
+	if logsAll || rules != nil {
+		totals, _ := l.meter.Totals() // without a table, they start from zero
+		l.accounted = l.logged(totals)
 		l.read = maps.Clone(l.accounted)
 	}
 }
@@ -46,12 +69,13 @@ func (l *dropLedger) addLine(cause problem.Reason) {
 }
 
 func (l *dropLedger) settle(log *flowlog.Log) {
-	now, err := l.counters()
+	totals, err := l.meter.Totals()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err != nil || l.accounted == nil {
 		return
 	}
+	now := l.logged(totals)
 	for cause, earlier := range l.read {
 		if earlier > l.accounted[cause] {
 			log.LeaveOut(string(cause), earlier-l.accounted[cause])

@@ -66,6 +66,7 @@ func (a *Agent) Revisions(path string) (*pb.ListRevisionsResponse, error) {
 		if err != nil {
 			return nil, err
 		}
+		entry.AwaitsConfirmation = s.Unconfirmed && revision.Generation == s.Generation
 		changes := slices.DeleteFunc(entry.GetChanges(), isOther)
 		entry.Changes = withValuesUpTo(maxListedValues, changes[:min(len(changes), maxListedChanges)])
 		if path == "" || len(changes) > 0 {

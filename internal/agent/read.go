@@ -17,7 +17,11 @@ import (
 func (a *Agent) view() status.View { return a.viewOf(a.current.Load()) }
 
 func (a *Agent) viewOf(s *status.Snapshot) status.View {
-	return status.View{Snapshot: s, Hosts: a.dhcp.Hosts(), StoreProblem: a.storeProblem.Load(), FlowLog: a.recorder.state()}
+	hosts := a.dhcp.Hosts()
+	if s.Gateway != nil && s.PlannedHosts != nil && !hosts.IsUnder(s.Gateway) { // DHCP has a write whose pass is still under way
+		hosts = s.PlannedHosts
+	}
+	return status.View{Snapshot: s, Hosts: hosts, StoreProblem: a.storeProblem.Load(), FlowLog: a.recorder.state()}
 }
 
 // hostsView is enough of a view to name the hosts of a flow.

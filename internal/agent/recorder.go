@@ -41,7 +41,7 @@ func (r *recorder) follow(g *spec.Gateway) {
 	if g != r.gateway {
 		r.gateway = g
 		r.openFeeds()
-		r.drops.follow(g.FlowLog().Drops)
+		r.drops.follow(g)
 	}
 }
 

@@ -49,12 +49,8 @@ func (v View) LineOfFlow(f *dataplane.Flow, ended bool) flowlog.Line {
 	if r := v.Kernel.TranslatorOf(f); r != nil {
 		line.Resource = r.Info().Path()
 	}
-	switch addr, n := v.hostOf(f.Original.Source.Addr(), f.Reply.Source.Addr()); {
-	case n == nil:
-	case ended:
+	if addr, n := v.hostOf(f.Original.Source.Addr(), f.Reply.Source.Addr()); n != nil {
 		nameHost(&line, n, v.Hosts.HolderAt(addr, f.Start))
-	default:
-		nameHost(&line, n, v.Hosts.HolderOf(addr))
 	}
 	return line
 }

@@ -29,7 +29,7 @@ func (v View) Flows(page *pb.ListFlowsResponse) string {
 	if page.GetNextPageToken() == "" {
 		return t.String()
 	}
-	return fmt.Sprintf("%sthese are the first %d by source, of %d; narrow them with --host, or give --all\n", t, len(flows), page.GetTotal())
+	return fmt.Sprintf("%sthese are the first %d by source, of %d; narrow them, or give --all\n", t, len(flows), page.GetTotal())
 }
 
 func named(address, name string) string {

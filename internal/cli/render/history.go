@@ -56,6 +56,9 @@ func (v View) Confirmation(s *pb.Status) string {
 	if s.GetConfirmDeadline() == nil {
 		return ""
 	}
+	if s.GetConfirmDeadline().AsTime().Before(v.Now) {
+		return fmt.Sprintf("%s: generation %d is due to be undone\n", v.paint(yellow, "unconfirmed"), s.GetGeneration())
+	}
 	at := s.GetConfirmDeadline().AsTime().In(v.Now.Location()).Format(time.TimeOnly)
 	return fmt.Sprintf("%s: generation %d is undone %s, at %s, unless you run \"gwagent confirm\"\n",
 		v.paint(yellow, "unconfirmed"), s.GetGeneration(), v.relative(s.GetConfirmDeadline()), at)

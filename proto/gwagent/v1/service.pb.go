@@ -1354,8 +1354,10 @@ type Revision struct {
 	RolledBackTo uint64 `protobuf:"varint,9,opt,name=rolled_back_to,json=rolledBackTo,proto3" json:"rolled_back_to,omitempty"`
 	// Whether it undid the generation before it, which was never confirmed.
 	UndidUnconfirmed bool `protobuf:"varint,10,opt,name=undid_unconfirmed,json=undidUnconfirmed,proto3" json:"undid_unconfirmed,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Whether it is undone unless it is confirmed.
+	AwaitsConfirmation bool `protobuf:"varint,11,opt,name=awaits_confirmation,json=awaitsConfirmation,proto3" json:"awaits_confirmation,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Revision) Reset() {
@@ -1454,6 +1456,13 @@ func (x *Revision) GetRolledBackTo() uint64 {
 func (x *Revision) GetUndidUnconfirmed() bool {
 	if x != nil {
 		return x.UndidUnconfirmed
+	}
+	return false
+}
+
+func (x *Revision) GetAwaitsConfirmation() bool {
+	if x != nil {
+		return x.AwaitsConfirmation
 	}
 	return false
 }
@@ -2316,7 +2325,7 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\x04path\x18\x01 \x01(\tR\x04path\"f\n" +
 	"\x15ListRevisionsResponse\x122\n" +
 	"\trevisions\x18\x01 \x03(\v2\x14.gwagent.v1.RevisionR\trevisions\x12\x19\n" +
-	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\xdb\x02\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\x8c\x03\n" +
 	"\bRevision\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -2330,7 +2339,8 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\adeleted\x18\b \x01(\rR\adeleted\x12$\n" +
 	"\x0erolled_back_to\x18\t \x01(\x04R\frolledBackTo\x12+\n" +
 	"\x11undid_unconfirmed\x18\n" +
-	" \x01(\bR\x10undidUnconfirmed\"7\n" +
+	" \x01(\bR\x10undidUnconfirmed\x12/\n" +
+	"\x13awaits_confirmation\x18\v \x01(\bR\x12awaitsConfirmation\"7\n" +
 	"\x13ReleaseLeaseRequest\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x10\n" +
 	"\x03mac\x18\x02 \x01(\tR\x03mac\"A\n" +
