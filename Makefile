@@ -11,6 +11,8 @@ BENCH     ?= .
 STORIES   ?=
 FUZZTIME  ?= 10m
 
+PAIR_PROGRAMS := keepalived conntrackd
+
 # Each release has a directory of the state that it stored, named after its commit.
 RELEASES := $(notdir $(wildcard integration/machine/testdata/releases/*))
 
@@ -23,7 +25,7 @@ PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grp
 
 GENERATE := PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
-.PHONY: build install package demo test test-releases record-release test-vm test-netboot fuzz bench lint generate check-generated clean
+.PHONY: build install package demo demo-pair test test-releases record-release test-vm test-netboot fuzz bench lint generate check-generated clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o $(BINARY) ./cmd/gwagent
@@ -43,10 +45,16 @@ package: build $(NFPM)
 demo: build
 	bin/gwagent demo
 
+# The two programs are unpacked, not installed. The system's libraries come first, since its loader fits only its own libc.
+demo-pair: build
+	@tree=$$(scripts/fetch-test-programs $(PAIR_PROGRAMS)) && libraries=$$(cd "$$tree" && echo usr/lib/*-linux-*) && \
+	PATH="$$tree/usr/sbin:$$PATH" LD_LIBRARY_PATH="/$$libraries:$$tree/$$libraries" bin/gwagent demo --pair
+
 # Fetching first shows its progress, which `go test` would hold back.
 test:
 	@scripts/fetch-test-programs >/dev/null
 	@scripts/fetch-test-programs python3-grpcio >/dev/null
+	@scripts/fetch-test-programs $(PAIR_PROGRAMS) >/dev/null
 	go test -count=1 -timeout 1h $(TESTFLAGS) ./...
 
 # Unlike `make test`, these two need the repository's history.

@@ -8,3 +8,4 @@ plugins:
     opt: paths=source_relative
   - local: [go, run, ./internal/cli/specfile/protoc-gen-schema]
     out: proto
+    strategy: all

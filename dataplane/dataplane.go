@@ -38,8 +38,9 @@ func SubscribeLinks() (*LinkEvents, error) { return host.SubscribeLinks() }
 // Config is what a Dataplane is opened with.
 type Config struct {
 	StateDir string
-	APIPort  uint16 // the TCP port that no forward may shadow, or 0
-	OwnTable bool   // let no other program change or flush the table, where the kernel can
+	APIPort  uint16       // the TCP port that no forward may shadow, or 0
+	OwnTable bool         // let no other program change or flush the table, where the kernel can
+	Peers    []netip.Addr // the other gateway of a pair
 	// Progress is called now and then, from any goroutine, for as long as a long pass gets on.
 	Progress func()
 }
@@ -56,6 +57,9 @@ type Dataplane struct {
 	review *ruleset.Review // of that plan's policy
 	routes routeCache
 
+	pair      ruleset.Pair
+	isStandby bool // in the last pass
+
 	// Since the last result.
 	commits        int
 	drift          []string
@@ -65,8 +69,13 @@ type Dataplane struct {
 // Open takes over whatever an earlier agent left in the kernel, and changes nothing.
 func Open(config Config) (*Dataplane, error) {
 	d := &Dataplane{progress: config.Progress, plan: plan.Empty()}
+	if len(config.Peers) > 0 {
+		d.pair = ruleset.Pair{Peers: config.Peers, APIPort: config.APIPort}
+	}
 	var err error
-	d.host, err = host.Open(host.Config{StateDir: config.StateDir, APIPort: config.APIPort, Progress: d.progress, WhileSaving: d.guardTable})
+	d.host, err = host.Open(host.Config{
+		StateDir: config.StateDir, APIPort: config.APIPort, IsPaired: d.pair.Exists(), Progress: d.progress, WhileSaving: d.guardTable,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +110,11 @@ func (d *Dataplane) Check(delta *spec.Delta) (spec.Violations, error) {
 	if err := d.host.Refresh(); err != nil {
 		return nil, err
 	}
-	return plan.Conflicts(delta, d.host.Machine(), d.host.CurrentListeners()), nil
+	conflicts := plan.Conflicts(delta, d.host.Machine(), d.host.CurrentListeners())
+	if delta.Touches(spec.KindUplink) || delta.Touches(spec.KindNetwork) {
+		conflicts = append(conflicts, plan.Fixed(delta.New, d.host.Machine(), d.pair)...)
+	}
+	return conflicts, nil
 }
 
 // Connection is the two ends of a TCP connection to the gateway.
@@ -110,7 +123,7 @@ type Connection struct{ From, To netip.AddrPort }
 // CheckCaller returns the violation of a gateway whose local rules would cut a connection, if they would.
 func (d *Dataplane) CheckCaller(c Connection, g *spec.Gateway, hosts Hosts) (spec.Violations, error) {
 	routes, err := d.host.Routes()
-	if err != nil || routes.IsOwn(c.From.Addr()) {
+	if err != nil || routes.IsOwn(c.From.Addr()) || d.pair.Exists() && c.From.Addr() == d.pair.Peers[0] {
 		return nil, err
 	}
 	in, _ := routes.Route(c.From.Addr())
@@ -133,7 +146,7 @@ func (d *Dataplane) SuspectFlows() { d.flows.SuspectAll() }
 // Touched reports whether something that may have sent no event has changed since
 // the last pass: a table, a sysctl, a listener, or what another filter drops. It is cheap enough to poll.
 func (d *Dataplane) Touched() bool {
-	return d.host.Touched(d.plan.Listeners) || d.table.Due() || d.flows.Due() || d.others.poll()
+	return d.host.Touched(d.plan.Listeners) || d.table.Due() || d.flows.Due() && !d.isStandby || d.others.poll()
 }
 
 // ErrNoLedger means that there is a table, but no record of the sysctls and addresses that go with it.

@@ -18,6 +18,8 @@ type Goal struct {
 	Delta    *spec.Delta
 	Hosts    Hosts
 	Rerouted Rerouted
+	// Standby asks for all the rules, and for none of the addresses.
+	Standby bool
 
 	// Vacated are private addresses that are about to go to another machine.
 	// Departed are those of them that a host has left, and whose flows go with it.
@@ -43,7 +45,13 @@ type pass struct {
 func (d *Dataplane) Reconcile(goal Goal) (*Result, error) {
 	p := &pass{Dataplane: d, Goal: goal, networkErrs: map[*spec.Network]error{}}
 	p.upgrading = d.host.Installed() && d.host.RulesetVersion() != ruleset.Version
-	err := p.run()
+	d.isStandby = goal.Standby
+	run := p.run
+	if goal.Standby {
+		run = p.standBy
+	}
+	err := run()
+	d.host.HoldAddresses()
 	d.host.SaveLedger()
 	return p.result(err), errors.Join(err, p.uplinkErr, errors.Join(slices.Collect(maps.Values(p.networkErrs))...))
 }
@@ -104,13 +112,17 @@ func (d *Dataplane) nextPlan(goal Goal, machine *plan.Machine, lookup plan.Looku
 	listeners, _ := d.host.SteadyListeners()
 	return d.plan.Next(plan.Input{
 		Delta: goal.Delta, Machine: machine, RunsIPv6: d.host.RunsIPv6, Lookup: lookup,
-		Listeners: listeners, Hosts: goal.Hosts, Rerouted: goal.Rerouted,
+		Listeners: listeners, Hosts: goal.Hosts, Rerouted: goal.Rerouted, Pair: d.pair,
 	})
 }
 
 // replan brings the plan up to date with the goal and a machine.
 func (p *pass) replan(machine *plan.Machine) *ruleset.Change {
-	next, change := p.nextPlan(p.Goal, machine, p.host.Lookup)
+	lookup := p.host.Lookup
+	if p.Standby {
+		lookup = p.lookUpOwn
+	}
+	next, change := p.nextPlan(p.Goal, machine, lookup)
 	p.plan = next
 	p.review = p.review.Next(change)
 	if change.StopsDraining() {

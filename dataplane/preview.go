@@ -38,7 +38,11 @@ func (d *Dataplane) Preview(goal Goal) (*Result, error) {
 // lookUpAhead takes the gateway's own route for that of a host which the kernel would not yet accept on its link.
 func (d *Dataplane) lookUpAhead(in ruleset.Link, source, destination netip.Addr) []plan.Route {
 	if n := d.plan.Policy.NetworkOn(in); n == nil || !n.Contains(source) {
-		return d.host.Lookup(0, netip.Addr{}, destination)
+		return d.lookUpOwn(in, source, destination)
 	}
 	return d.host.Lookup(in, source, destination)
+}
+
+func (d *Dataplane) lookUpOwn(_ ruleset.Link, _, destination netip.Addr) []plan.Route {
+	return d.host.Lookup(0, netip.Addr{}, destination)
 }

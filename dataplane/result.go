@@ -67,6 +67,9 @@ func (p *pass) result(err error) *Result {
 		heldBack: map[*spec.Network]*problem.Problem{}, translatesInward: p.others.warnsOfInwardTranslation(),
 	}
 	r.tables = p.host.Tables()
+	if p.Standby {
+		r.dropAbsentAddresses()
+	}
 	if p.expectsChanges {
 		r.Drift = nil
 	}
@@ -95,7 +98,11 @@ func (d *Dataplane) addWarnings(r *Result) {
 		spec.IPv4: r.plan.WayOutWarnings(r.machine, spec.IPv4),
 		spec.IPv6: r.plan.WayOutWarnings(r.machine, spec.IPv6),
 	}
-	r.Warnings = slices.Concat(r.wayOut[spec.IPv4], r.wayOut[spec.IPv6], r.plan.SubnetWarnings(r.machine, d.host.Lookup), d.warnings(r))
+	r.Warnings = slices.Concat(r.wayOut[spec.IPv4], r.wayOut[spec.IPv6])
+	if !d.isStandby { // which has no route to the subnets
+		r.Warnings = append(r.Warnings, r.plan.SubnetWarnings(r.machine, d.host.Lookup)...)
+	}
+	r.Warnings = slices.Concat(r.Warnings, d.warnings(r), d.pairWarnings(r))
 }
 
 func refusal(err error) *problem.Problem {

@@ -16,6 +16,7 @@ type endpoint struct {
 	index      int
 	mac        spec.MAC
 	servesDHCP bool // or only router advertisements
+	isPaired   bool
 }
 
 // link is the sockets of one family of one network. Each socket has its own queue

@@ -77,7 +77,7 @@ func (r *responder) editNotices() map[noticeKey]*problem.Problem {
 
 func (r *responder) noticeImpostor(now Instant, i lease.Impostor) {
 	n := r.networks[i.Network]
-	if n == nil {
+	if n == nil || r.isPeer(i.MAC) {
 		return
 	}
 	victim := "the gateway"

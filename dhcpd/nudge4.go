@@ -6,7 +6,7 @@ import (
 	"crypto/md5"
 	"encoding/binary"
 	"net/netip"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -82,13 +82,18 @@ func signed(m *dhcpv4.DHCPv4, key lease.Nonce) []byte {
 	return payload
 }
 
-// replayCounter starts from the time, so that it keeps rising across restarts.
-var replayCounter atomic.Uint64
+// replayCounter keeps up with the time, so that it also rises across restarts and failovers.
+var replayCounter struct {
+	sync.Mutex
+	last uint64
+}
 
 // authentication returns option 90.
 func authentication(kind byte, value [16]byte) dhcpv4.Option {
-	replayCounter.CompareAndSwap(0, uint64(time.Now().UnixNano()))
-	count := replayCounter.Add(1)
+	replayCounter.Lock()
+	count := max(replayCounter.last+1, uint64(time.Now().UnixNano()))
+	replayCounter.last = count
+	replayCounter.Unlock()
 
 	data := []byte{protocolNonce, algorithmHMACMD5, replayByCounter}
 	data = binary.BigEndian.AppendUint64(data, count)

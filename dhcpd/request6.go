@@ -44,12 +44,24 @@ func parseRequest6(l *link, sender spec.MAC, d wire.Datagram) (*request6, bool) 
 		host:    lease.Host{Scope: l.scope, MAC: sender},
 		client:  lease.Client{Hostname: hostname6(m)},
 		from:    from,
-		ourDUID: &dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: l.mac[:]},
+		ourDUID: l.serverID(m.Options.ServerID()),
 	}
 	if ia := m.Options.OneIANA(); ia != nil {
 		req.asked = addressesIn(ia)
 	}
 	return req, req.isValid()
+}
+
+// pairDUID is the server id of both gateways of any pair. A link has only one pair.
+var pairDUID = &dhcpv6.DUIDUUID{UUID: [16]byte{0x9d, 0x1b, 0x6e, 0x52, 0x0c, 0x47, 0x4a, 0x83, 0xb5, 0x2e, 0x71, 0xf0, 0x3a, 0xd8, 0x64, 0xc9}}
+
+// serverID returns the id to answer by. A client keeps the one that it knows, from before a pair was made or parted.
+func (e endpoint) serverID(known dhcpv6.DUID) dhcpv6.DUID {
+	own := &dhcpv6.DUIDLL{HWType: iana.HWTypeEthernet, LinkLayerAddr: e.mac[:]}
+	if pairDUID.Equal(known) || e.isPaired && !own.Equal(known) {
+		return pairDUID
+	}
+	return own
 }
 
 // isValid is false for what RFC 8415, section 16, says to discard.

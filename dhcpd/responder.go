@@ -26,6 +26,7 @@ const (
 // waits for, so nothing under it touches the disk, the network or the log.
 type responder struct {
 	published atomic.Pointer[Hosts]
+	peer      atomic.Pointer[[]spec.MAC]
 	writer    *leasedb.Writer
 	ticker    *time.Ticker
 
@@ -74,6 +75,7 @@ type outbox struct {
 	notices  []*problem.Problem // that are new
 	rerouted bool
 	changed  bool
+	unshared bool
 }
 
 func newResponder(book *lease.Book, writer *leasedb.Writer, hosts Hosts) *responder {
@@ -136,6 +138,7 @@ func (r *responder) takeWork(now Instant) {
 		r.outbox.events = append(r.outbox.events, work.Events...)
 		r.outbox.rerouted = r.outbox.rerouted || work.NeedsDataplane || len(work.Rerouted) > 0
 		r.outbox.changed = r.outbox.changed || work.Changed
+		r.outbox.unshared = r.outbox.unshared || work.NeedsSharing
 
 		if len(work.Wake) == 0 {
 			return

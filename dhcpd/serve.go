@@ -27,7 +27,7 @@ type Link struct {
 // A socket that has failed is opened again and reported as well, so that one that keeps failing shows.
 func (s *Server) Serve(links map[spec.Name]Link) map[spec.Name]error {
 	gateway := s.Hosts().gateway
-	wanted := endpointsOf(gateway, links)
+	wanted := s.endpointsOf(gateway, links)
 	failures := map[spec.Name]error{}
 	advertisers := s.closeUnwanted(wanted, failures)
 	neighbours := sync.OnceValue(s.neighbours)
@@ -92,14 +92,14 @@ func (s *Server) Broken() bool {
 }
 
 // endpointsOf returns the scopes that need sockets.
-func endpointsOf(g *spec.Gateway, links map[spec.Name]Link) map[Scope]endpoint {
+func (s *Server) endpointsOf(g *spec.Gateway, links map[spec.Name]Link) map[Scope]endpoint {
 	wanted := map[Scope]endpoint{}
 	for _, n := range g.Networks() {
 		l, ok := links[n.Name.Key()]
 		if !ok {
 			continue
 		}
-		e := endpoint{index: l.Index, mac: l.MAC, servesDHCP: n.DHCP.Enabled}
+		e := endpoint{index: l.Index, mac: l.MAC, servesDHCP: n.DHCP.Enabled, isPaired: s.isPaired}
 		if n.DHCP.Enabled {
 			wanted[scopeOf(n, spec.IPv4)] = e
 		}
@@ -137,7 +137,7 @@ func (s *Server) closeUnwanted(wanted map[Scope]endpoint, failures map[spec.Name
 	advertisers = map[int]*ra.Advertiser{}
 	for _, l := range unwanted {
 		switch {
-		case l.advertiser == nil:
+		case l.advertiser == nil, s.isStandby:
 		case keepsIPv6[l.index]:
 			advertisers[l.index] = l.advertiser
 		default:

@@ -51,6 +51,7 @@ type (
 type Events struct {
 	Rerouted func() // Locate, AddressesOf or Pending may answer differently
 	Changed  func() // a status may read differently
+	Unshared func() // TakeChanges has more
 
 	Moved    func(took time.Duration)
 	Received func(from, to netip.AddrPort) // a client's message, which has left a conntrack entry
@@ -68,6 +69,8 @@ type Server struct {
 	log        *slog.Logger
 	clientLog  *clientLog
 	neighbours func() []neighbour.Entry // in the kernel's cache
+
+	isPaired, isStandby bool // only Serve uses these
 
 	stop    chan struct{}
 	running sync.WaitGroup
@@ -169,6 +172,9 @@ func (s *Server) update(change func(now Instant)) {
 	}
 	if out.changed {
 		s.events.Changed()
+	}
+	if out.unshared {
+		s.events.Unshared()
 	}
 	for _, r := range out.replies {
 		if l := s.links.get(r.scope()); l != nil {

@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"proto", "internal/problem", "internal/sorted"},
 	{"internal/spec"},
 	{"dataplane", "dhcpd", "internal/dnsd", "internal/flowlog", "internal/precheck", "internal/store"},
-	{"internal/status"},
+	{"internal/pair", "internal/status"},
 	{"internal/agent"},
 	{"internal/api", "internal/metrics", "internal/cli"},
 	{"cmd"},

@@ -1,4 +1,5 @@
-# Prometheus alert rules for gwagent. They expect a scrape job named "gwagent".
+# Prometheus alert rules for gwagent. They expect a scrape job named "gwagent",
+# in which the two targets of a pair share a label "pair".
 groups:
   - name: gwagent
     rules:
@@ -29,6 +30,27 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Conntrack is {{ $value | humanizePercentage }} full. Once it is full, new flows are dropped.
+
+      - alert: GwagentPairNotOneActive
+        expr: sum by (job, pair) (gwagent_pair_active{pair!=""}) != 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The pair {{ $labels.pair }} has {{ $value }} active gateways.
+
+      - alert: GwagentPairNotInSync
+        expr: gwagent_pair_in_sync == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The peer is away or out of sync, so a failover would lose something or not happen.
+
+      - alert: GwagentPairLagging
+        expr: gwagent_pair_lag{kind="generations"} > 0 or gwagent_pair_lag{kind="leases"} > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: One gateway of the pair is {{ $value }} {{ $labels.kind }} behind.
 
       - alert: GwagentNotConverged
         expr: gwagent_converged == 0
@@ -68,7 +90,7 @@ groups:
 
       # LEASES_LOST stays until a restart, long after the hosts have been adopted.
       - alert: GwagentWarning
-        expr: gwagent_warnings{reason!~"SPEC_UNREADABLE|SPEC_LOST|SPEC_STORE_FAILING|LEASE_STORE_FAILING|CONNTRACK_NEARLY_FULL|LEASES_LOST"} > 0
+        expr: gwagent_warnings{reason!~"SPEC_UNREADABLE|SPEC_LOST|SPEC_STORE_FAILING|LEASE_STORE_FAILING|CONNTRACK_NEARLY_FULL|PEER_UNREACHABLE|LEASES_LOST"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -8,6 +8,11 @@ tests:
       - {series: 'up{job="other"}', values: 0x20}
       - {series: gwagent_converged, values: 1x10 0x10}
       - {series: 'gwagent_resources{kind="forwards",state="pending"}', values: 3x20}
+      - {series: 'gwagent_pair_active{pair="a",instance="1"}', values: 1x9 0x10}
+      - {series: 'gwagent_pair_active{pair="a",instance="2"}', values: 0x9 1x10}
+      - {series: 'gwagent_pair_active{instance="3"}', values: 0x20}
+      - {series: gwagent_pair_in_sync, values: 1x10 0x2 1x7}
+      - {series: 'gwagent_pair_lag{kind="leases"}', values: 5x20}
       - {series: 'gwagent_warnings{reason="LEASES_LOST"}', values: 1x20}
       - {series: gwagent_conntrack_flows, values: 80x20}
       - {series: gwagent_conntrack_max_flows, values: 100x20}
@@ -28,6 +33,11 @@ tests:
       - {series: 'up{job="gwagent"}', values: 0x20}
       - {series: gwagent_converged, values: 0x20}
       - {series: 'gwagent_resources{kind="forwards",state="failed"}', values: 3x20}
+      - {series: 'gwagent_pair_active{pair="split",instance="1"}', values: 1x20}
+      - {series: 'gwagent_pair_active{pair="split",instance="2"}', values: 1x20}
+      - {series: 'gwagent_pair_active{pair="dark",instance="3"}', values: 0x20}
+      - {series: gwagent_pair_in_sync, values: 0x20}
+      - {series: 'gwagent_pair_lag{kind="generations"}', values: 2x20}
       - {series: 'gwagent_warnings{reason="LEASE_STORE_FAILING"}', values: 1x20}
       - {series: 'gwagent_warnings{reason="NO_CARRIER"}', values: 1x20}
       - {series: gwagent_conntrack_flows, values: 95x20}
@@ -59,6 +69,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "Conntrack is 95% full. Once it is full, new flows are dropped."}
+      - alertname: GwagentPairNotOneActive
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, pair: split}
+            exp_annotations: {summary: "The pair split has 2 active gateways."}
+          - exp_labels: {severity: critical, pair: dark}
+            exp_annotations: {summary: "The pair dark has 0 active gateways."}
+      - alertname: GwagentPairNotInSync
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The peer is away or out of sync, so a failover would lose something or not happen."}
+      - alertname: GwagentPairLagging
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: generations}
+            exp_annotations: {summary: "One gateway of the pair is 2 generations behind."}
       - alertname: GwagentNotConverged
         eval_time: 20m
         exp_alerts:

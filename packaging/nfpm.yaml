@@ -18,11 +18,13 @@ contents:
 
 overrides:
   deb:
+    suggests: [keepalived, conntrackd]
     scripts:
       postinstall: packaging/deb/postinst
       preremove: packaging/deb/prerm
       postremove: packaging/deb/postrm
   rpm:
+    suggests: [keepalived, conntrack-tools]
     scripts:
       postinstall: packaging/rpm/post
       preremove: packaging/rpm/preun

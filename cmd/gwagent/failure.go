@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -37,6 +39,9 @@ func (c *client) friendlyError(err error) error {
 	for _, detail := range s.Details() {
 		if v, ok := detail.(*pb.Violations); ok {
 			return errors.New("the agent refused the request, and nothing changed:\n" + render.Violations(v.GetViolations()))
+		}
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && slices.Contains([]string{"NO_ACTIVE", "PEER_MAY_HAVE_SPEC"}, info.GetReason()) {
+			return errors.New(render.Line(s.Message())) // the agent itself can be reached
 		}
 	}
 	switch s.Code() {

@@ -48,6 +48,7 @@ func newRootCommand() *cobra.Command {
 		newExplainCommand(),
 		newFlowsCommand(),
 		newGetCommand(),
+		newHandoverCommand(),
 		newHistoryCommand(),
 		newImportCommand(),
 		newLeasesCommand(),

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -23,6 +24,7 @@ import (
 	"github.com/gwagent/gwagent/internal/flowlog"
 	"github.com/gwagent/gwagent/internal/metrics"
 	"github.com/gwagent/gwagent/internal/mtls"
+	"github.com/gwagent/gwagent/internal/pair"
 )
 
 // runner is the daemon, as its flags describe it.
@@ -32,6 +34,8 @@ type runner struct {
 	clientNames                 []string
 	metricsListen, flowLog      string
 	ownTable                    bool
+	peers                       []string
+	onRole                      string
 
 	log *slog.Logger
 }
@@ -56,6 +60,8 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&r.metricsListen, "metrics-listen", "", "serve Prometheus metrics at `host:port`, over plain HTTP")
 	flags.StringVar(&r.flowLog, "flow-log", defaultFlowLog(), "write the flow log, if the spec asks for one, to this `file`; - is standard output")
 	flags.BoolVar(&r.ownTable, "own-table", false, "let no other program change or flush the agent's nftables table (Linux 6.9 or later)")
+	flags.StringSliceVar(&r.peers, "peer", nil, "be one of a pair with the gateway that has this `address` of its own; repeat it for more election paths")
+	flags.StringVar(&r.onRole, "on-role", "", "in a pair, run this `program` with the word active or standby at each change of role")
 	return cmd
 }
 
@@ -66,7 +72,11 @@ func addStateDirFlag(cmd *cobra.Command, dir *string) {
 func (r *runner) run(cmd *cobra.Command) (err error) {
 	r.log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	leaveRoomForPackets()
-	tlsConfig, err := r.tlsConfig()
+	paired, err := r.pairConfig(socketPath(cmd))
+	if err != nil {
+		return err
+	}
+	tlsConfig, err := r.tlsConfig(paired)
 	if err != nil {
 		return err
 	}
@@ -82,7 +92,9 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 
 	watchdog := newWatchdog(r.log)
 	// The TCP port is taken first, so that the first pass already keeps forwards off it.
-	config := agent.Config{StateDir: r.stateDir, Version: version, OwnTable: r.ownTable, Log: r.log, Heartbeat: watchdog.heartbeat, FlowLog: r.flowLogOutput()}
+	config := agent.Config{
+		StateDir: r.stateDir, Version: version, OwnTable: r.ownTable, Log: r.log, Heartbeat: watchdog.heartbeat, FlowLog: r.flowLogOutput(), Pair: paired,
+	}
 	var listeners []net.Listener
 	if r.listen != "" {
 		listener, err := listenEarly(cmd.Context(), r.listen)
@@ -110,13 +122,17 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	defer func() { err = errors.Join(err, a.Close()) }()
 	watchdog.firstPassDone()
 
-	group, ctx := errgroup.WithContext(cmd.Context())
+	ctx, stop := untilLeft(cmd.Context(), a)
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.Run(ctx) })
 	if scrapes != nil {
 		group.Go(func() error { return measured.Serve(ctx, scrapes, a.Sample, r.log) })
 	}
 	group.Go(func() error {
-		if err := r.applyInitialSpec(ctx, cmd, a); err != nil {
+		if a.Member() != nil { // which has to serve its peer first
+			group.Go(func() error { return r.applyInitialSpec(ctx, cmd, a) })
+		} else if err := r.applyInitialSpec(ctx, cmd, a); err != nil {
 			return err
 		}
 		local, err := api.ListenUnix(socketPath(cmd))
@@ -161,7 +177,11 @@ func listenEarly(ctx context.Context, address string) (net.Listener, error) {
 	return config.Listen(ctx, "tcp", address)
 }
 
-func (r *runner) tlsConfig() (*tls.Config, error) {
+func (r *runner) tlsConfig(paired pair.Config) (*tls.Config, error) {
+	names := r.clientNames
+	if len(names) > 0 && len(paired.Peers) > 0 {
+		names = append(names, paired.Peers[0].String())
+	}
 	switch {
 	case r.listen == "" && (r.cert+r.key+r.clientCA != "" || len(r.clientNames) > 0):
 		return nil, errors.New("the TLS flags need --listen")
@@ -170,9 +190,12 @@ func (r *runner) tlsConfig() (*tls.Config, error) {
 	case r.cert == "" || r.key == "" || r.clientCA == "":
 		return nil, errors.New("--listen needs --tls-cert, --tls-key and --tls-client-ca: the agent serves no plaintext TCP")
 	default:
-		return mtls.Server(r.cert, r.key, r.clientCA, r.clientNames, r.log)
+		return mtls.Server(r.cert, r.key, r.clientCA, names, r.log)
 	}
 }
+
+// initialSpecPause lies between the attempts of an agent that is one of a pair.
+const initialSpecPause = 200 * time.Millisecond
 
 // applyInitialSpec does not even read the file once there has been a spec: it could reopen what a later write has closed.
 func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
@@ -183,8 +206,16 @@ func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *ag
 	if err != nil {
 		return err
 	}
-	if _, err := a.Apply(ctx, agent.Write{Caller: "--initial-spec"}, source); err != nil {
-		return fmt.Errorf("%s was refused:\n%w", r.initialSpec, err)
+	for a.IsNew() {
+		_, err := a.Apply(ctx, agent.Write{Caller: "--initial-spec", ExpectedGeneration: new(uint64(0))}, source)
+		mayComeLater := errors.Is(err, pair.ErrNoActive) || errors.Is(err, pair.ErrPeerMayHaveSpec)
+		if mayComeLater && await(ctx, time.After(initialSpecPause)) {
+			continue
+		}
+		if err != nil && a.IsNew() && ctx.Err() == nil {
+			return fmt.Errorf("%s was refused:\n%w", r.initialSpec, err)
+		}
+		break
 	}
 	return nil
 }

@@ -61,7 +61,7 @@ func (w *writer) write(cmd *cobra.Command, advice string, call func(context.Cont
 		out := outputOf(cmd)
 		view := out.view()
 		status := write.GetStatus()
-		if err := out.print(view.Written(write) + view.Confirmation(status)); err != nil {
+		if err := out.print(view.Written(write) + view.Unreplicated(write) + view.Confirmation(status)); err != nil {
 			return err
 		}
 		if render.Failures(status) > 0 {

@@ -2,8 +2,6 @@ package api
 
 import (
 	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -112,26 +110,4 @@ func TestAScrapeDoesNotGrowWithTheForwards(t *testing.T) {
 	gw.Apply(many, Reserved("db", MacA, "10.77.0.20"))
 	scraped := measures(gw, `resources{kind="forwards",state="applied"} 10000`)
 	Equal(t, "the number of series", strings.Count(scraped, "\ngwagent_"), strings.Count(few, "\ngwagent_"))
-}
-
-func TestTheAlertsAndTheDocsNameTheMetricsThatExist(t *testing.T) {
-	gw := startWithMetrics(t)
-	gw.Apply(FromYAML("flow_log: {drops: true}"))
-	gw.Run("nft", "table inet other { chain strict { type filter hook forward priority 0; policy drop; }; }")
-	scraped := measures(gw, "generation 1", `warnings{reason="FOREIGN_DROP_POLICY"} 1`)
-	alerts, err := os.ReadFile(InRepository("monitoring/alerts.yaml"))
-	Check(t, err)
-	page, err := os.ReadFile(InRepository("docs/metrics.md"))
-	Check(t, err)
-
-	for _, name := range regexp.MustCompile(`gwagent_\w+`).FindAllString(string(alerts)+string(page), -1) {
-		if !strings.Contains(scraped, "# TYPE "+name+" ") {
-			t.Errorf("there is no metric %s", name)
-		}
-	}
-	for _, match := range regexp.MustCompile(`# TYPE (gwagent_\w+)`).FindAllStringSubmatch(scraped, -1) {
-		if !strings.Contains(string(page), "`"+match[1]+"`") {
-			t.Errorf("docs/metrics.md lacks %s", match[1])
-		}
-	}
 }

@@ -33,7 +33,12 @@ func bareGateway(b *testing.B) *Gateway {
 	l, err := lab.New()
 	Check(b, err)
 	b.Cleanup(l.Close)
+	dir := dirOnDisk(b)
+	return &Gateway{T: b, Lab: l, Program: "gwagent", Dir: dir, StateDir: filepath.Join(dir, "state"), Socket: filepath.Join(dir, "sock")}
+}
 
+func dirOnDisk(b *testing.B) string {
+	b.Helper()
 	var disk unix.Statfs_t
 	Check(b, unix.Statfs(*diskDir, &disk))
 	if disk.Type == unix.TMPFS_MAGIC {
@@ -43,7 +48,7 @@ func bareGateway(b *testing.B) *Gateway {
 	Check(b, err)
 	b.Cleanup(func() { Check(b, os.RemoveAll(dir)) })
 	Check(b, os.Chown(dir, int(Nobody.Uid), int(Nobody.Gid)))
-	return &Gateway{T: b, Lab: l, Program: "gwagent", Dir: dir, StateDir: filepath.Join(dir, "state"), Socket: filepath.Join(dir, "sock")}
+	return dir
 }
 
 // wideSpec is NewSpec on the /16, with probes off unless a part turns them on.

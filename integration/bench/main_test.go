@@ -7,4 +7,4 @@ import (
 	"github.com/gwagent/gwagent/internal/lab/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { harness.Main(m, harness.PairPrograms) }

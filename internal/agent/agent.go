@@ -16,6 +16,7 @@ import (
 	"github.com/gwagent/gwagent/dhcpd"
 	"github.com/gwagent/gwagent/internal/dnsd"
 	"github.com/gwagent/gwagent/internal/flowlog"
+	"github.com/gwagent/gwagent/internal/pair"
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/status"
@@ -30,6 +31,7 @@ type Config struct {
 	OwnTable bool   // let no other program change or flush the table
 	Log      *slog.Logger
 	FlowLog  io.WriteCloser
+	Pair     pair.Config // without peers, the agent stands alone
 	Timings  Timings
 	// Heartbeat is called, from any goroutine, while the loop is idle or gets on with a pass. It stops when the loop is stuck.
 	Heartbeat func()
@@ -48,6 +50,7 @@ type Agent struct {
 	dns      *dnsd.Server
 	meter    dataplane.Meter
 	recorder *recorder
+	member   *pair.Member
 	walks    chan struct{} // each caller that walks the flows has a place in it
 	closers  []func() error
 
@@ -63,6 +66,7 @@ type Agent struct {
 	store        *store.Store
 	storeProblem atomic.Pointer[problem.Problem] // why writes are refused
 	storeFailed  chan struct{}
+	receiving    atomic.Pointer[chan struct{}] // closed once the peer's last state is in force
 
 	jobs         chan func() // for the loop to run
 	wake         chan struct{}
@@ -70,11 +74,10 @@ type Agent struct {
 	stopped      chan struct{}
 
 	// Only the loop uses these.
-	kernel    *dataplane.Dataplane
-	links     *dataplane.LinkEvents
-	retry     backoff
-	journal   journal
-	confirmBy time.Time // the deadline of the last write that needed a confirmation
+	kernel  *dataplane.Dataplane
+	links   *dataplane.LinkEvents
+	retry   backoff
+	journal journal
 }
 
 // Open loads the stored state and, if that holds a spec, makes the first pass.
@@ -95,7 +98,11 @@ func Open(config Config) (*Agent, error) {
 		return nil, errors.Join(err, a.Close())
 	}
 
-	if stored.Unconfirmed {
+	if len(a.Pair.Peers) > 0 {
+		a.joinPair(stored)
+	}
+	// A standby waits for the active's word, since the write may have been confirmed there.
+	if stored.Unconfirmed && !a.takeRole() {
 		a.kernel.ExpectAnotherSpec()
 		stored, err = a.undoAtStart(stored)
 		if err != nil {
@@ -130,7 +137,7 @@ func (a *Agent) openParts() (stored store.State, err error) {
 	a.noteStoreHealth(a.store.Mend(stored))
 	a.closers = append(a.closers, a.closeStore)
 
-	a.kernel, err = dataplane.Open(dataplane.Config{StateDir: a.StateDir, APIPort: a.APIPort, OwnTable: a.OwnTable, Progress: a.Heartbeat})
+	a.kernel, err = dataplane.Open(dataplane.Config{StateDir: a.StateDir, APIPort: a.APIPort, OwnTable: a.OwnTable, Peers: a.Pair.Peers, Progress: a.progress})
 	if err != nil {
 		return stored, err
 	}
@@ -146,6 +153,7 @@ func (a *Agent) openParts() (stored store.State, err error) {
 	expectsLeases := stored.Gateway != nil && (!stored.Outdated || a.kernel.LastRunByLaterRelease())
 	a.dhcp = dhcpd.Open(a.StateDir, expectsLeases, a.Log, dhcpd.Events{
 		Rerouted: a.reconcileSoon, Changed: a.changed.send, Moved: a.Timings.MoveTook, Received: a.reapDHCPFlow,
+		Unshared: func() { a.member.LeasesChanged() },
 	})
 	a.dns = dnsd.New(a.Log, &a.dnsFlows)
 	a.closers = append(a.closers, infallible(a.dhcpFlows.Close), infallible(a.dnsFlows.Close), a.dhcp.Close, infallible(a.dns.Close))

@@ -52,6 +52,7 @@ func withValuesUpTo(room int, changes []*pb.Change) []*pb.Change {
 
 // Revisions returns the history, the latest first. A path, unless it is empty, picks one resource or one kind.
 func (a *Agent) Revisions(path string) (*pb.ListRevisionsResponse, error) {
+	a.awaitReceived()
 	s := a.current.Load()
 	if s.Unreadable != nil {
 		return nil, ErrUnreadable

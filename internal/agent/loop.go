@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/status"
 )
 
@@ -45,6 +44,13 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.recorder.run(ctx)
 		return nil
 	})
+	group.Go(func() error {
+		a.undoUnconfirmed(ctx)
+		return nil
+	})
+	if a.member != nil {
+		group.Go(func() error { return a.member.Run(ctx) })
+	}
 	a.loop(ctx)
 	return group.Wait()
 }
@@ -88,15 +94,13 @@ func (a *Agent) loop(ctx context.Context) {
 		case job := <-a.jobs:
 			job()
 		case <-poll.C:
-			a.Heartbeat()
+			a.progress()
 			if wake != nil && a.passIsDue() {
 				a.reconcileSoon()
 			}
 		case <-wake:
 			started := time.Now()
-			if stored := a.current.Load().State; stored.Gateway != nil {
-				a.reconcile(stored, spec.Unchanged(stored.Gateway))
-			}
+			a.reconcileStored()
 			// Pausing as long as it worked, the loop leaves time for writes however busy the machine is.
 			wake = nil
 			pauseOver = time.After(max(minPause, time.Since(started)))

@@ -21,7 +21,13 @@ func (a *Agent) viewOf(s *status.Snapshot) status.View {
 	if s.Gateway != nil && s.PlannedHosts != nil && !hosts.IsUnder(s.Gateway) { // DHCP has a write whose pass is still under way
 		hosts = s.PlannedHosts
 	}
-	return status.View{Snapshot: s, Hosts: hosts, StoreProblem: a.storeProblem.Load(), FlowLog: a.recorder.state()}
+	view := status.View{Snapshot: s, Hosts: hosts, StoreProblem: a.storeProblem.Load(), FlowLog: a.recorder.state(), Deadline: a.deadlineOf(s.State)}
+	if a.member != nil {
+		paired := a.member.Status()
+		view.Pair = paired.Pair
+		view.PairWarnings = paired.Warnings
+	}
+	return view
 }
 
 // hostsView is enough of a view to name the hosts of a flow.
@@ -31,6 +37,7 @@ func (a *Agent) hostsView() status.View {
 
 // Spec returns the spec as it was sent. Generation 0 stands for the current one.
 func (a *Agent) Spec(generation uint64, withPins bool) (*pb.GetSpecResponse, error) {
+	a.awaitReceived()
 	s := a.current.Load()
 	if s.Unreadable != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreadable, s.Unreadable)
@@ -59,6 +66,7 @@ func (a *Agent) IsNew() bool {
 
 // Status returns what the agent last read from the kernel, and where the hosts are now.
 func (a *Agent) Status() *pb.Status {
+	a.awaitReceived()
 	view := a.view()
 	return view.Full(a.readCounters(view.Gateway))
 }

@@ -20,11 +20,18 @@ import (
 
 // putInForce gives a stored write to DHCP, and then to the kernel.
 func (a *Agent) putInForce(stored store.State, delta *spec.Delta) *status.Snapshot {
-	if len(delta.Edits) > 0 {
+	if delta.New != delta.Old {
 		a.dhcp.Configure(delta)
 		a.recorder.follow(delta.New)
 	}
 	return a.reconcile(stored, delta)
+}
+
+// reconcileStored is a pass that no write has asked for.
+func (a *Agent) reconcileStored() {
+	if stored := a.current.Load().State; stored.Gateway != nil {
+		a.reconcile(stored, spec.Unchanged(stored.Gateway))
+	}
 }
 
 // reconcile is one pass. delta leads to the stored gateway.
@@ -36,9 +43,10 @@ func (a *Agent) reconcile(stored store.State, delta *spec.Delta) *status.Snapsho
 	}
 	last := a.current.Load()
 
+	isStandby := a.takeRole()
 	pending := a.dhcp.Pending() // first, so that the view has all of it
 	hosts := a.dhcp.Hosts()
-	goal := dataplane.Goal{Delta: delta, Hosts: hosts}
+	goal := dataplane.Goal{Delta: delta, Hosts: hosts, Standby: isStandby}
 	goal.Rerouted.Names, goal.Rerouted.All = hosts.ReroutedSince(last.PlannedHosts)
 	goal.Vacated, goal.Departed = addressesOf(pending.Vacancies)
 
@@ -54,7 +62,7 @@ func (a *Agent) reconcile(stored store.State, delta *spec.Delta) *status.Snapsho
 	}
 
 	next := &status.Snapshot{
-		State: stored, AgentVersion: a.Version, Activity: counted(last.Activity, kernel), ConfirmBy: a.confirmBy,
+		State: stored, AgentVersion: a.Version, Activity: counted(last.Activity, kernel),
 		Kernel: kernel, PlannedHosts: hosts, Services: services, DNSWarning: a.dns.Warning(),
 	}
 	a.publish(next)
@@ -66,6 +74,9 @@ func (a *Agent) publish(s *status.Snapshot) {
 	a.current.Store(s)
 	a.changed.send()
 	a.journal.pass(s)
+	if a.member != nil {
+		a.member.Passed(s.Generation, s.Kernel)
+	}
 }
 
 func addressesOf(vacancies []dhcpd.Vacancy) (all, departed []netip.Addr) {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,6 +63,7 @@ type Result struct {
 	Effects    []*pb.Effect
 	Warnings   []*pb.Warning
 	Status     *pb.Status // nil if only validated
+	Replicated bool
 }
 
 // Apply replaces the whole spec.
@@ -141,6 +143,7 @@ func (a *Agent) inTurn(ctx context.Context, f func() error) error {
 }
 
 func (a *Agent) write(ctx context.Context, w Write, edit edit) (Result, error) {
+	began := time.Now()
 	var o outcome
 	err := a.inTurn(ctx, func() (err error) {
 		o, err = a.writeInTurn(w, edit)
@@ -162,6 +165,7 @@ func (a *Agent) write(ctx context.Context, w Write, edit edit) (Result, error) {
 		result.Generation = o.after.Generation
 		result.Status = o.after.Reply(written)
 		logEffects(a.Log, result)
+		result.Replicated = a.replicated(ctx, o.after.Lineage, began)
 	}
 	return result, nil
 }
@@ -180,6 +184,7 @@ func (a *Agent) writeInTurn(w Write, edit edit) (o outcome, err error) {
 		state, err = state.Next(o.delta, revisionOf(w, o.changes))
 		state.LeftBehind = leftBehind
 		state.Unconfirmed = w.ConfirmWithin > 0
+		state.ConfirmBy = time.Now().Add(w.ConfirmWithin)
 	}
 	switch {
 	case err != nil:
@@ -200,18 +205,14 @@ func (a *Agent) commit(w Write, state store.State, o outcome) (after status.View
 		return after, err
 	}
 	logWrite(a.Log, w, state.Generation, o.changes)
-	a.onLoop(func() {
-		if w.ConfirmWithin > 0 && len(o.delta.Edits) > 0 {
-			a.awaitConfirmation(state.Generation, w.ConfirmWithin)
-		}
-		after = a.viewOf(a.putInForce(state, o.delta))
-	})
+	a.share(o.before.State, state, o.delta)
+	a.onLoop(func() { after = a.viewOf(a.putInForce(state, o.delta)) })
 	return after, nil
 }
 
 // prepare makes every check of a write, and returns its delta with the pins chosen. It changes nothing.
 func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, error) {
-	if err := needStore(current, w.StoreID); err != nil {
+	if err := cmp.Or(a.mayWrite(), needStore(current, w.StoreID)); err != nil {
 		return nil, err
 	}
 	delta, err := edit(current)
@@ -229,6 +230,11 @@ func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, e
 		return nil, fmt.Errorf("generation %d %w", current.Generation, ErrUnconfirmed)
 	case current.Gateway == nil && w.ConfirmWithin > 0:
 		return nil, ErrNothingToUndoTo
+	}
+	if a.member != nil {
+		if err := a.member.CheckSpec(delta); err != nil {
+			return nil, err
+		}
 	}
 
 	var conflicts spec.Violations

@@ -84,6 +84,9 @@ func peerUID(conn *net.UnixConn) (uint32, error) {
 
 // callerOf names the caller for the log, as "cert:NAME" or "uid:N".
 func callerOf(ctx context.Context) string {
+	if caller, isPassedOn := ctx.Value(callerInContext{}).(string); isPassedOn {
+		return caller
+	}
 	p, _ := peer.FromContext(ctx)
 	if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
 		return "cert:" + mtls.PeerName(info.State)

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/gwagent/gwagent/internal/agent"
+	"github.com/gwagent/gwagent/internal/pair"
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -31,6 +32,9 @@ const (
 func toStatus(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
+	}
+	if passedOn, ok := errors.AsType[passedOnError](err); ok {
+		return passedOn.error
 	}
 	limit := trailerLimitOf(ctx)
 	if s, ok := status.FromError(err); ok {
@@ -74,6 +78,10 @@ var causes = []cause{
 	{agent.ErrReserved, codes.FailedPrecondition, "LEASE_RESERVED"},
 	{agent.ErrNoRevision, codes.NotFound, "NO_SUCH_GENERATION"},
 	{agent.ErrNoLease, codes.NotFound, "NO_SUCH_LEASE"},
+	{pair.ErrNotActive, codes.FailedPrecondition, "NOT_ACTIVE"},
+	{pair.ErrNoStandby, codes.FailedPrecondition, "NO_STANDBY"},
+	{pair.ErrNoActive, codes.Unavailable, "NO_ACTIVE"},
+	{pair.ErrPeerMayHaveSpec, codes.Unavailable, "PEER_MAY_HAVE_SPEC"},
 	{agent.ErrStopped, codes.Unavailable, "STOPPING"},
 	{context.Canceled, codes.Canceled, "CALLER_GONE"},
 	{context.DeadlineExceeded, codes.DeadlineExceeded, "CALLER_GONE"},

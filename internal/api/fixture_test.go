@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/gwagent/gwagent/internal/agent"
+	"github.com/gwagent/gwagent/internal/pair"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
@@ -20,6 +21,8 @@ type fakeAgent struct {
 	apply func(*pb.Spec) error
 	watch func(ctx context.Context, send func(*pb.Status) error) error
 }
+
+func (fakeAgent) Member() *pair.Member { return nil }
 
 func (f fakeAgent) Apply(_ context.Context, _ agent.Write, source *pb.Spec) (agent.Result, error) {
 	return agent.Result{}, f.apply(source)

@@ -46,7 +46,12 @@ func Serve(ctx context.Context, a Agent, tlsConfig *tls.Config, log *slog.Logger
 }
 
 func newServer(a Agent, tlsConfig *tls.Config, log *slog.Logger) *grpc.Server {
+	var interceptors []grpc.UnaryServerInterceptor
+	if a.Member() != nil {
+		interceptors = append(interceptors, toTheActive(a.Member()))
+	}
 	server := grpc.NewServer(
+		grpc.ChainUnaryInterceptor(interceptors...),
 		grpc.Creds(newCallerCredentials(tlsConfig, log)),
 		grpc.ForceServerCodecV2(newCodec()),
 		grpc.MaxRecvMsgSize(spec.MaxBytes),
@@ -61,6 +66,9 @@ func newServer(a Agent, tlsConfig *tls.Config, log *slog.Logger) *grpc.Server {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
 	register(server, &service{agent: a, statuses: newStatusEncodings()})
+	if a.Member() != nil {
+		registerPair(server, a.Member())
+	}
 
 	healthServer := health.NewServer()
 	healthServer.SetServingStatus(pb.GatewayService_ServiceDesc.ServiceName, healthpb.HealthCheckResponse_SERVING)

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/gwagent/gwagent/internal/agent"
+	"github.com/gwagent/gwagent/internal/pair"
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -27,7 +28,9 @@ type Agent interface {
 	Apply(ctx context.Context, w agent.Write, source *pb.Spec) (agent.Result, error)
 	Update(ctx context.Context, w agent.Write, upsert *pb.Spec, remove *pb.ResourceNames) (agent.Result, error)
 	Rollback(ctx context.Context, w agent.Write, generation uint64) (agent.Result, error)
-	Confirm(ctx context.Context, caller, storeID string, generation uint64) error
+	Confirm(ctx context.Context, caller, storeID string, generation uint64) (replicated bool, err error)
+	// Member returns nil unless the agent is one of a pair.
+	Member() *pair.Member
 	Revisions(path string) (*pb.ListRevisionsResponse, error)
 	Spec(generation uint64, withPins bool) (*pb.GetSpecResponse, error)
 	Release(caller string, filter agent.LeaseFilter) ([]*pb.Lease, error)

@@ -61,7 +61,9 @@ func (s *service) Apply(ctx context.Context, req *pb.ApplyRequest) (*pb.ApplyRes
 		return nil, err
 	}
 	r, err := s.agent.Apply(ctx, write, cmp.Or(req.GetSpec(), &pb.Spec{}))
-	return &pb.ApplyResponse{Generation: r.Generation, StoreId: r.StoreID, Changes: r.Changes, Status: r.Status, Effects: r.Effects, Warnings: r.Warnings}, err
+	return &pb.ApplyResponse{
+		Generation: r.Generation, StoreId: r.StoreID, Changes: r.Changes, Status: r.Status, Effects: r.Effects, Warnings: r.Warnings, Replicated: r.Replicated,
+	}, err
 }
 
 func (s *service) Update(ctx context.Context, req *pb.UpdateRequest) (*pb.UpdateResponse, error) {
@@ -70,7 +72,9 @@ func (s *service) Update(ctx context.Context, req *pb.UpdateRequest) (*pb.Update
 		return nil, err
 	}
 	r, err := s.agent.Update(ctx, write, req.GetUpsert(), req.GetDelete())
-	return &pb.UpdateResponse{Generation: r.Generation, StoreId: r.StoreID, Changes: r.Changes, Status: r.Status, Effects: r.Effects, Warnings: r.Warnings}, err
+	return &pb.UpdateResponse{
+		Generation: r.Generation, StoreId: r.StoreID, Changes: r.Changes, Status: r.Status, Effects: r.Effects, Warnings: r.Warnings, Replicated: r.Replicated,
+	}, err
 }
 
 func (s *service) Rollback(ctx context.Context, req *pb.RollbackRequest) (*pb.RollbackResponse, error) {
@@ -79,14 +83,17 @@ func (s *service) Rollback(ctx context.Context, req *pb.RollbackRequest) (*pb.Ro
 		return nil, err
 	}
 	r, err := s.agent.Rollback(ctx, write, req.GetGeneration())
-	return &pb.RollbackResponse{Generation: r.Generation, StoreId: r.StoreID, Changes: r.Changes, Status: r.Status, Effects: r.Effects, Warnings: r.Warnings}, err
+	return &pb.RollbackResponse{
+		Generation: r.Generation, StoreId: r.StoreID, Changes: r.Changes, Status: r.Status, Effects: r.Effects, Warnings: r.Warnings, Replicated: r.Replicated,
+	}, err
 }
 
 func (s *service) Confirm(ctx context.Context, req *pb.ConfirmRequest) (*pb.ConfirmResponse, error) {
 	if violations := append(spec.UnknownFields(req), needGeneration(req.GetGeneration())...); len(violations) > 0 {
 		return nil, violations
 	}
-	return &pb.ConfirmResponse{}, s.agent.Confirm(ctx, callerOf(ctx), req.GetStoreId(), req.GetGeneration())
+	replicated, err := s.agent.Confirm(ctx, callerOf(ctx), req.GetStoreId(), req.GetGeneration())
+	return &pb.ConfirmResponse{Replicated: replicated}, err
 }
 
 func needGeneration(generation uint64) spec.Violations {

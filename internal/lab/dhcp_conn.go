@@ -19,7 +19,7 @@ const retransmitInterval = time.Second
 // configures nothing. It is for one goroutine at a time.
 type DHCPConn struct {
 	tap       *Tap
-	serverMAC net.HardwareAddr // broadcast until a server has answered
+	serverMAC net.HardwareAddr // broadcast while no server answers
 }
 
 // DHCP opens a DHCPConn on the host's link.
@@ -68,6 +68,7 @@ func (c *DHCPConn) Exchange(ctx context.Context, m Message) (Reply, error) {
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return reply, err
 		}
+		c.serverMAC = ethernet.Broadcast // the server's address may have moved to another machine
 	}
 	return Reply{}, fmt.Errorf("no reply to DHCP %s: %w", m.MessageType(), ctx.Err())
 }

@@ -14,13 +14,14 @@ var (
 
 // AddIPv6 makes the WAN dual stack. Outside sends every prefix that it does not
 // have to the gateway, private ones too, as a hostile neighbour could.
-func (l *Lab) AddIPv6() error {
+func (l *Lab) AddIPv6() error { return errors.Join(l.addOutsideIPv6(), l.AddGatewayIPv6()) }
+
+func (l *Lab) addOutsideIPv6() error {
 	return errors.Join(
 		l.Outside.AddAddress(HostLink, netip.PrefixFrom(Router6, 64)),
 		l.Outside.AddAddress("lo", netip.PrefixFrom(Peer6, Peer6.BitLen())),
 		l.Outside.SetDefaultRoute(Public6),
 		l.Outside.AddAddress(HostLink, netip.MustParsePrefix("fe80::ff/64")),
-		l.AddGatewayIPv6(),
 	)
 }
 

@@ -51,14 +51,19 @@ type Lab struct {
 // namespace can supply.
 func New() (*Lab, error) {
 	l := &Lab{}
-	if err := l.build(); err != nil {
+	if err := l.buildWorld(); err != nil {
+		l.Close()
+		return nil, err
+	}
+	if err := l.bootGateway(); err != nil {
 		l.Close()
 		return nil, err
 	}
 	return l, nil
 }
 
-func (l *Lab) build() (err error) {
+// buildWorld builds all but the gateway.
+func (l *Lab) buildWorld() (err error) {
 	l.WAN, err = l.AddSwitch()
 	if err != nil {
 		return err
@@ -75,7 +80,6 @@ func (l *Lab) build() (err error) {
 		l.Outside.AddAddress(HostLink, netip.PrefixFrom(Router, wanBits)),
 		l.Outside.AddAddress("lo", netip.PrefixFrom(Peer, Peer.BitLen())),
 		l.Outside.AddAddress("lo", netip.PrefixFrom(Resolver, Resolver.BitLen())),
-		l.bootGateway(),
 	)
 }
 

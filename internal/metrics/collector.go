@@ -32,6 +32,10 @@ var (
 	networkPackets = counter("network_packets_total", "Packets on a network's link.", "network", "direction")
 	flowLogLines   = counter("flow_log_lines_total", "Lines written to the flow log.")
 	flowLogLost    = counter("flow_log_lost_total", "Events that got no line in the flow log, but for drops above their rate.")
+	pairActive     = gauge("pair_active", "1 if this agent is the active of a pair, and 0 if it is the standby.")
+	pairReachable  = gauge("pair_peer_reachable", "1 if the other agent answers.")
+	pairInSync     = gauge("pair_in_sync", "1 if the standby gets every write, lease and flow.")
+	pairLag        = gauge("pair_lag", "What one agent has and the other lacks.", "kind")
 	flows          = gauge("conntrack_flows", "Flows in the connection tracking table.")
 	maxFlows       = gauge("conntrack_max_flows", "The most flows that the connection tracking table holds.")
 )
@@ -63,12 +67,21 @@ func (c *collector) Collect(metrics chan<- prometheus.Metric) {
 	out.convergence(sample)
 	out.hosts(sample)
 	out.packets(sample.Status)
+	out.pair(sample.Status.GetPair())
 }
 
 type scrape chan<- prometheus.Metric
 
 func (out scrape) add(m metric, value float64, labels ...string) {
 	out <- prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
+}
+
+func (out scrape) addWhether(m metric, isSo bool) {
+	if isSo {
+		out.add(m, 1)
+	} else {
+		out.add(m, 0)
+	}
 }
 
 // addEach adds a series for each key, which is its last label.
@@ -82,11 +95,7 @@ func (out scrape) convergence(s *agent.Sample) {
 	out.add(info, 1, s.Status.GetAgentVersion())
 	out.add(generation, float64(s.Status.GetGeneration()))
 	out.add(driftRepairs, float64(s.Status.GetActivity().GetDriftRepairs()))
-	if s.Status.GetConverged() {
-		out.add(converged, 1)
-	} else {
-		out.add(converged, 0)
-	}
+	out.addWhether(converged, s.Status.GetConverged())
 	for kind := range spec.Kinds() {
 		if !kind.HasState() {
 			continue
@@ -100,6 +109,16 @@ func (out scrape) convergence(s *agent.Sample) {
 		byReason[w.GetReason()]++
 	}
 	out.addEach(warnings, byReason)
+}
+
+func (out scrape) pair(p *pb.PairStatus) {
+	if p == nil {
+		return
+	}
+	out.addWhether(pairActive, p.GetRole() == pb.Role_ROLE_ACTIVE)
+	out.addWhether(pairReachable, p.GetPeerReachable())
+	out.addWhether(pairInSync, p.GetInSync())
+	out.addEach(pairLag, map[string]uint64{"generations": p.GetGenerationsBehind(), "leases": p.GetLeasesBehind()})
 }
 
 func (out scrape) hosts(s *agent.Sample) {

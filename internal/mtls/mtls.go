@@ -7,6 +7,8 @@ import (
 	"crypto/x509"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -14,7 +16,7 @@ import (
 
 // Server returns a configuration that admits only clients whose certificate
 // the CA signed and, if there are clientNames, that has one of them as a DNS
-// name, a URI or its common name.
+// name, an address, a URI or its common name.
 //
 // Each handshake uses the files as they are then. While they are unusable, as
 // in the middle of a rotation, it uses the last good ones.
@@ -100,5 +102,11 @@ func hasName(cert *x509.Certificate, name string) bool {
 	}
 	isDNSName := slices.ContainsFunc(cert.DNSNames, func(dns string) bool { return strings.EqualFold(dns, name) })
 	isURI := slices.ContainsFunc(cert.URIs, func(uri *url.URL) bool { return uri.String() == name })
-	return name == cert.Subject.CommonName || isDNSName || isURI
+	addr, notAddr := netip.ParseAddr(name)
+	return name == cert.Subject.CommonName || isDNSName || isURI || notAddr == nil && NamesAddress(cert, addr)
+}
+
+// NamesAddress reports whether the certificate is good for an address.
+func NamesAddress(cert *x509.Certificate, addr netip.Addr) bool {
+	return slices.ContainsFunc(cert.IPAddresses, net.IP(addr.AsSlice()).Equal)
 }

@@ -159,3 +159,15 @@ const (
 const (
 	FlowLogFailing Reason = "FLOW_LOG_FAILING"
 )
+
+// Warnings of a pair.
+const (
+	PeerUnreachable     Reason = "PEER_UNREACHABLE"
+	PeerOutOfSync       Reason = "PEER_OUT_OF_SYNC"
+	StandbyCannotServe  Reason = "STANDBY_CANNOT_SERVE"
+	SpecNotForPair      Reason = "SPEC_NOT_FOR_PAIR"
+	AddressDoesNotFloat Reason = "ADDRESS_DOES_NOT_FLOAT"
+	AddressesTaken      Reason = "ADDRESSES_TAKEN"
+	ElectionBlocked     Reason = "ELECTION_BLOCKED"
+	PairProgramFailed   Reason = "PAIR_PROGRAM_FAILED"
+)

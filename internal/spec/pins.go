@@ -103,12 +103,30 @@ func (d *Delta) WithPins(chosen Pins) *Delta {
 	return &Delta{Old: d.Old, New: next, Edits: d.Edits}
 }
 
-// withPinsOf gives the new gateway the pins of another that has the same reservations.
-func (d *Delta) withPinsOf(other *Gateway) *Delta {
-	d.New.pins = other.pins.fork()
-	for r := range d.New.Reservations().All() {
+// withChangedPins gives the new gateway the old one's pins, but for some.
+func (d *Delta) withChangedPins(changed Pins) *Delta {
+	next := d.Old.pins.fork()
+	var concerned []*Reservation
+	for pin := range changed {
+		next.drop(pin) // all of them first, since one may take another's address
+		if r := d.Old.Reservations().Get(pin.Reservation); r != nil {
+			concerned = append(concerned, r)
+		}
+	}
+	for pin, addr := range changed {
+		if addr.IsValid() {
+			next.set(pin, addr)
+		}
+	}
+	return d.withExactPins(next, slices.Values(concerned))
+}
+
+// withExactPins gives the new gateway all of its pins. concerned are those of the old reservations whose pins may differ.
+func (d *Delta) withExactPins(exact pins, concerned iter.Seq[*Reservation]) *Delta {
+	d.New.pins = exact
+	for r := range concerned {
 		differs := func(family Family) bool { return d.Old.Pinned(r.Pin(family)) != d.New.Pinned(r.Pin(family)) }
-		if r == d.Old.Reservations().Get(r.Name) && slices.ContainsFunc(bothFamilies, differs) {
+		if r == d.New.Reservations().Get(r.Name) && slices.ContainsFunc(bothFamilies, differs) {
 			d.Edits = append(d.Edits, Edit{r, r})
 		}
 	}

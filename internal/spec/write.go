@@ -46,22 +46,6 @@ func (g *Gateway) Apply(src *pb.Spec) (*Delta, error) {
 	}
 	w := &write{base: g}
 	w.addUnknown(src)
-	w.replaceAll(src)
-	return w.admit()
-}
-
-// Become returns the delta to an earlier gateway, pins included.
-func (g *Gateway) Become(earlier *Gateway) (*Delta, error) {
-	w := &write{base: g}
-	w.replaceAll(earlier.Message())
-	delta, err := w.check()
-	if err != nil {
-		return nil, err
-	}
-	return delta.withPinsOf(earlier), nil
-}
-
-func (w *write) replaceAll(src *pb.Spec) {
 	for kind := range kindCount {
 		if kind.isList() {
 			w.replaceList(kind, src)
@@ -69,6 +53,48 @@ func (w *write) replaceAll(src *pb.Spec) {
 			w.replaceSingle(kind, src)
 		}
 	}
+	return w.admit()
+}
+
+// Become returns the delta to another gateway, with its slots and its pins.
+func (g *Gateway) Become(other *Gateway) (*Delta, error) {
+	w := &write{base: g}
+	for r := range other.All() {
+		w.put(g.namesake(r), draft{Slot: r.Info().Slot, source: r.Info().Source})
+	}
+	for r := range g.All() {
+		if other.namesake(r) == nil {
+			w.gone = append(w.gone, r)
+		}
+	}
+	delta, err := w.check()
+	if err != nil {
+		return nil, err
+	}
+	return delta.withExactPins(other.pins.fork(), g.Reservations().All()), nil
+}
+
+// Replay returns the delta that another store's changes make, which have each slot once.
+// A resource without a source is deleted, and so is a pin without an address.
+func (g *Gateway) Replay(resources []Stored, changedPins Pins) (*Delta, error) {
+	w := &write{base: g}
+	for _, r := range resources {
+		old := g.resources[r.Kind].inOrder.Get(r.Position)
+		if r.Source != nil {
+			w.addUnknown(r.Source)
+		}
+		switch {
+		case r.Source != nil || !r.Kind.isList():
+			w.put(old, draft{Slot: r.Slot, source: r.Source})
+		case old != nil:
+			w.gone = append(w.gone, old)
+		}
+	}
+	delta, err := w.check()
+	if err != nil {
+		return nil, err
+	}
+	return delta.withChangedPins(changedPins), nil
 }
 
 // Update changes single resources. An upsert replaces its namesake in place or

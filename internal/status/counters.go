@@ -71,6 +71,10 @@ func withoutCounters(s *pb.Status) *pb.Status {
 	s.Drops = nil
 	s.Conntrack = nil
 	s.FlowLog = nil
+	if s.Pair != nil {
+		s.Pair.GenerationsBehind = 0
+		s.Pair.LeasesBehind = 0
+	}
 	for _, n := range s.Networks {
 		n.Draining = nil
 		n.OverLimit = nil

@@ -23,7 +23,6 @@ type Snapshot struct {
 	store.State
 	AgentVersion string
 	Activity     Activity
-	ConfirmBy    time.Time // if the state is unconfirmed; it has a reading of the monotonic clock
 
 	// These are set if there is a gateway.
 	Kernel       *dataplane.Result
@@ -54,6 +53,9 @@ type View struct {
 	Hosts        *dhcpd.Hosts
 	StoreProblem *problem.Problem // why writes are refused
 	FlowLog      FlowLog
+	Deadline     time.Time // of an unconfirmed state, on the monotonic clock
+	Pair         *pb.PairStatus
+	PairWarnings []*problem.Problem
 }
 
 // FlowLog is the state of the flow log.
@@ -172,7 +174,7 @@ type builder struct {
 func (v View) begin(reading Reading) *builder {
 	activity := v.Activity
 	out := &pb.Status{
-		Generation: v.Generation, StoreId: v.StoreID, AgentVersion: v.AgentVersion,
+		Generation: v.Generation, StoreId: v.StoreID, AgentVersion: v.AgentVersion, Pair: v.Pair,
 		Activity: &pb.Activity{
 			Passes: activity.Passes, Commits: activity.Commits, FlowScans: activity.FlowScans,
 			DriftRepairs: activity.DriftRepairs, LastDrift: activity.LastDrift,
@@ -180,7 +182,7 @@ func (v View) begin(reading Reading) *builder {
 	}
 	if v.Unconfirmed {
 		// By the time that is left, since the wall clock may have been set meanwhile.
-		out.ConfirmDeadline = timestamppb.New(time.Now().Add(time.Until(v.ConfirmBy)).Truncate(time.Second))
+		out.ConfirmDeadline = timestamppb.New(time.Now().Add(max(0, time.Until(v.Deadline))).Truncate(time.Second))
 	}
 	if activity.DriftRepairs > 0 {
 		out.Activity.LastDriftTime = timestamppb.New(activity.LastDriftAt)
@@ -200,7 +202,7 @@ func (v View) begin(reading Reading) *builder {
 	default:
 		out.Converged = true // until a resource says otherwise
 	}
-	for _, p := range []*problem.Problem{v.StoreProblem, v.FlowLog.Problem} {
+	for _, p := range append([]*problem.Problem{v.StoreProblem, v.FlowLog.Problem}, v.PairWarnings...) {
 		if p != nil {
 			out.Warnings = append(out.Warnings, warnings([]*problem.Problem{p})...)
 		}

@@ -53,7 +53,7 @@ func (f *format1) state() (State, error) {
 	if f.head == nil {
 		return State{}, errMissingRecord
 	}
-	state := State{StoreID: f.head.StoreID, Generation: f.head.Generation}
+	state := State{StoreID: f.head.StoreID, Lineage: Lineage{Generation: f.head.Generation}}
 	if state.Generation == 0 && f.spec == nil {
 		return state, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -61,7 +60,7 @@ func (s State) Next(delta *spec.Delta, entry *pb.Revision) (State, error) {
 		r.stored, undoErr = appendUndo(r.stored, delta)
 	}
 	history := append(slices.Clone(s.History), r).trimmed()
-	return State{StoreID: s.StoreID, Generation: r.Generation, Gateway: delta.New, History: history}, errors.Join(entryErr, undoErr)
+	return State{StoreID: s.StoreID, Lineage: s.next(!s.ownsTerm), Gateway: delta.New, History: history, ownsTerm: true}, errors.Join(entryErr, undoErr)
 }
 
 func (h History) trimmed() History {
@@ -106,11 +105,9 @@ func (s State) GatewayAt(generation uint64) (*spec.Gateway, error) {
 		}
 	}
 
-	var earlier records
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if err := earlier.load(boltfile.Record{Key: []byte(key), Value: values[key]}); err != nil {
-			return nil, err
-		}
+	earlier, err := loadValues(values)
+	if err != nil {
+		return nil, err
 	}
 	return spec.Restore(earlier.resources, earlier.pins)
 }
@@ -190,6 +187,9 @@ func (h History) recordsSince(earlier History) (changed []boltfile.Record) {
 
 // loadRevision takes the parts of the revisions in order.
 func (r *records) loadRevision(generation uint64, part []byte) error {
+	if part == nil {
+		return nil // the head says how many revisions stay
+	}
 	if len(r.history) == 0 || generation == r.history[len(r.history)-1].Generation+1 {
 		r.history = append(r.history, Revision{Generation: generation})
 	}

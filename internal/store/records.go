@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -36,12 +35,22 @@ type head struct {
 	Lost        bool   `json:"lost,omitempty"`
 	Unconfirmed bool   `json:"unconfirmed,omitempty"`
 
+	Terms      []Mark            `json:"terms,omitempty"`
+	Absorbed   Mark              `json:"absorbed,omitzero"`
 	LeftBehind []spec.LeftBehind `json:"left_behind,omitempty"`
 
 	// The number of each other kind of record, so that a lost one shows.
 	Resources int `json:"resources"`
 	Pins      int `json:"pins"`
 	Revisions int `json:"revisions"`
+}
+
+// state returns all but the gateway.
+func (h *head) state(history History) State {
+	return State{
+		StoreID: h.StoreID, Lineage: Lineage{h.Generation, h.Unconfirmed, h.Terms, h.Absorbed},
+		Lost: h.Lost, LeftBehind: h.LeftBehind, History: history,
+	}
 }
 
 func resourceKey(slot spec.Slot) []byte {
@@ -56,7 +65,7 @@ func pinKey(pin spec.Pin) []byte {
 func encode(next State, delta *spec.Delta, saved History) ([]boltfile.Record, error) {
 	h := head{
 		StoreID: next.StoreID, Generation: next.Generation, Lost: next.Lost, Unconfirmed: next.Unconfirmed,
-		LeftBehind: next.LeftBehind, Revisions: len(next.History),
+		Terms: next.Terms, Absorbed: next.Absorbed, LeftBehind: next.LeftBehind, Revisions: len(next.History),
 	}
 	var changed []boltfile.Record
 	if delta != nil {
@@ -130,7 +139,7 @@ func encodePins(delta *spec.Delta) (changed []boltfile.Record) {
 	return changed
 }
 
-// records is a file's content as it is read.
+// records is a file's content as it is read, or the changes to one, in which a nil value deletes.
 type records struct {
 	head      *head
 	resources []spec.Stored
@@ -160,21 +169,26 @@ func (r *records) load(record boltfile.Record) error {
 }
 
 func (r *records) loadResource(slot spec.Slot, value []byte) error {
+	if value == nil {
+		r.resources = append(r.resources, spec.Stored{Slot: slot})
+		return nil
+	}
 	message := slot.Kind.NewMessage()
 	r.resources = append(r.resources, spec.Stored{Slot: slot, Source: message})
 	return proto.Unmarshal(value, message)
 }
 
 func (r *records) loadPin(key string, value []byte) error {
-	name, family, _ := strings.Cut(key, "/")
+	name, version, _ := strings.Cut(key, "/")
+	family, known := map[string]spec.Family{"4": spec.IPv4, "6": spec.IPv6}[version]
 	addr, ok := netip.AddrFromSlice(value)
-	if !ok || family != strconv.Itoa(int(spec.FamilyOf(addr))) {
+	if !known || value != nil && (!ok || family != spec.FamilyOf(addr)) {
 		return fmt.Errorf("pin %q is no address of its family", key)
 	}
 	if r.pins == nil {
 		r.pins = spec.Pins{}
 	}
-	r.pins[spec.Pin{Reservation: spec.Name(name), Family: spec.FamilyOf(addr)}] = addr
+	r.pins[spec.Pin{Reservation: spec.Name(name), Family: family}] = addr
 	return nil
 }
 
@@ -182,10 +196,7 @@ func (r *records) state() (State, error) {
 	if r.head == nil || len(r.resources) != r.head.Resources || len(r.pins) != r.head.Pins || len(r.history) != r.head.Revisions {
 		return State{}, errMissingRecord
 	}
-	state := State{
-		StoreID: r.head.StoreID, Generation: r.head.Generation, Lost: r.head.Lost, Unconfirmed: r.head.Unconfirmed,
-		LeftBehind: r.head.LeftBehind, History: r.history,
-	}
+	state := r.head.state(r.history)
 	if state.Generation == 0 {
 		return state, nil
 	}

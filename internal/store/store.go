@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/gwagent/gwagent/internal/boltfile"
 	"github.com/gwagent/gwagent/internal/spec"
@@ -23,15 +24,18 @@ const (
 
 // State is what the store holds. It does not change.
 type State struct {
-	StoreID     string
-	Generation  uint64
-	Gateway     *spec.Gateway // nil before the first write, and if the file is unreadable
-	LeftBehind  []spec.LeftBehind
-	History     History // it ends with this generation
-	Unconfirmed bool    // this generation is to be undone unless it is confirmed
-	Unreadable  error
-	Lost        bool // there is no gateway because the file has gone
-	Outdated    bool // the file is of an earlier format
+	StoreID string
+	Lineage
+	Gateway    *spec.Gateway // nil before the first write, and if the file is unreadable
+	LeftBehind []spec.LeftBehind
+	History    History // it ends with this generation
+	Unreadable error
+	Lost       bool // there is no gateway because the file has gone
+	Outdated   bool // the file is of an earlier format
+
+	// ConfirmBy is the deadline of an unconfirmed write of this process. It is not stored.
+	ConfirmBy time.Time
+	ownsTerm  bool // the last write was this process's
 }
 
 // Store is an open spec.db. One goroutine may use it at a time.
@@ -74,6 +78,9 @@ func Open(stateDir string) (*Store, State) {
 	if state.Gateway != nil && state.History == nil { // an earlier release kept none
 		state.History = History{{Generation: state.Generation, stored: []byte{0}}} // an empty entry
 	}
+	if state.Gateway != nil && state.Terms == nil { // likewise
+		state.Terms = []Mark{{Term: state.StoreID}}
+	}
 	return s, state
 }
 
@@ -91,6 +98,12 @@ func (s *Store) Save(next State, delta *spec.Delta) error {
 		s.failure = fmt.Errorf("store the spec: %w", err)
 	}
 	return s.failure
+}
+
+// Replace is Save for a state that has no part of the last one.
+func (s *Store) Replace(next State) error {
+	s.file.Abandon()
+	return s.Save(next, nil)
 }
 
 // Image returns the bytes of a store that holds the state.

@@ -85,7 +85,7 @@ func (w *writer) pinned(delta *spec.Delta, err error) *spec.Delta {
 
 func (w *writer) save(delta *spec.Delta, err error) {
 	delta = w.pinned(delta, err)
-	w.state = State{StoreID: w.state.StoreID, Generation: w.state.Generation + 1, Gateway: delta.New}
+	w.state = State{StoreID: w.state.StoreID, Lineage: Lineage{Generation: w.state.Generation + 1}, Gateway: delta.New}
 	check(w.t, w.store.Save(w.state, delta))
 }
 

@@ -37,6 +37,12 @@ func (r *Reconciler) Suspect(change *ruleset.Change) { r.suspects.add(change) }
 // SuspectAll has every flow judged again.
 func (r *Reconciler) SuspectAll() { r.suspects.all = true }
 
+// Distrust forgets what the flows last agreed with, since they are to come from elsewhere.
+func (r *Reconciler) Distrust() {
+	r.judgedBy = nil
+	r.SuspectAll()
+}
+
 // Due reports whether there are flows to judge.
 func (r *Reconciler) Due() bool { return !r.suspects.empty() }
 

@@ -18,14 +18,6 @@ import (
 // ipv6RouteMetric is the metric that the kernel gives the route of an IPv6 address.
 const ipv6RouteMetric = 256
 
-func netlinkAddr(a plan.Address) *netlink.Addr {
-	addr := &netlink.Addr{IPNet: netipx.PrefixIPNet(a.Prefix)}
-	if a.Prefix.Addr().Is6() {
-		addr.Flags = unix.IFA_F_NODAD // or it could not be used for a second
-	}
-	return addr
-}
-
 // Refused reports whether the kernel refused the address when it was last to be added.
 func (h *Host) Refused(a plan.Address) bool { return h.refused[a] }
 
@@ -46,7 +38,7 @@ func (h *Host) AddAddresses(wanted []plan.Address) error {
 		h.progress()
 		h.announcer.forget(a)
 		link := h.machine.Link(a.Link)
-		if err := h.rtnl.AddrAdd(handleOf(link), netlinkAddr(a)); err != nil {
+		if err := h.fence.add(a, h.placeOf(a)); err != nil {
 			h.ledger.disown(a)
 			h.refused[a] = true
 			errs = append(errs, fmt.Errorf("add %s to %s: %w", a.Prefix, link.Name, err))
@@ -95,32 +87,51 @@ func (h *Host) RemoveAddresses(keep func(plan.Address) bool) error {
 }
 
 func (h *Host) removeAddress(a plan.Address) error {
-	if h.machine.Has(a) {
-		link := h.machine.Link(a.Link)
-		err := h.rtnl.AddrDel(handleOf(link), netlinkAddr(a))
-		alreadyGone := errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENODEV)
-		if err != nil && !alreadyGone {
-			return fmt.Errorf("remove %s from %s: %w", a.Prefix, link.Name, err)
-		}
+	link := h.machine.Link(a.Link)
+	err := h.fence.remove(a, link)
+	alreadyGone := !h.machine.Has(a) || errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENODEV)
+	if err != nil && !alreadyGone {
+		return fmt.Errorf("remove %s from %s: %w", a.Prefix, link.Name, err)
 	}
 	h.ledger.disown(a)
 	return nil
+}
+
+func (h *Host) placeOf(a plan.Address) heldAddress {
+	return heldAddress{link: h.machine.Link(a.Link), isPublic: a.Link == h.sysctls.uplink}
+}
+
+// HoldAddresses has the fence take the agent's addresses as they are now.
+func (h *Host) HoldAddresses() {
+	held := map[plan.Address]heldAddress{}
+	for a := range h.ledger.owned {
+		if h.machine.Has(a) {
+			held[a] = h.placeOf(a)
+		}
+	}
+	h.fence.hold(held)
+}
+
+// SetUp brings a link up, if it is down.
+func (h *Host) SetUp(link plan.Link) error {
+	if link.Up {
+		return nil
+	}
+	if err := h.rtnl.LinkSetUp(handleOf(link)); err != nil {
+		return fmt.Errorf("bring %s up: %w", link.Name, err)
+	}
+	return h.Refresh()
 }
 
 // BringUp gives a network's link all that it needs: to be up, its addresses and their routes.
 func (h *Host) BringUp(n plan.Network) error {
 	link := n.On
 	addresses := n.Addresses()
-	if !link.Up {
-		if err := h.rtnl.LinkSetUp(handleOf(link)); err != nil {
-			return fmt.Errorf("bring %s up: %w", link.Name, err)
-		}
-		if h.ledger.owned[addresses[0]] {
-			h.noteDrift("link %s down", link.Name)
-		}
-		if err := h.Refresh(); err != nil {
-			return err
-		}
+	if err := h.SetUp(link); err != nil {
+		return err
+	}
+	if !link.Up && h.ledger.owned[addresses[0]] {
+		h.noteDrift("link %s down", link.Name)
 	}
 
 	// The kernel adds the route of a new address, or of a link that gains carrier, in its own time.

@@ -2,8 +2,11 @@ package host
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -32,15 +35,29 @@ func SubscribeLinks() (*LinkEvents, error) {
 func (e *LinkEvents) Run(ctx context.Context, changed func()) error {
 	defer context.AfterFunc(ctx, e.Close)()
 	for {
-		_, err := e.conn.Receive()
+		events, err := e.conn.Receive()
 		if ctx.Err() != nil {
 			return nil
 		}
 		if err != nil && !errors.Is(err, unix.ENOBUFS) {
 			return fmt.Errorf("read link events: %w", err)
 		}
-		changed()
+		if err != nil || slices.ContainsFunc(events, isNews) {
+			changed()
+		}
 	}
+}
+
+// isNews is false for the renewal of a fenced address, which is the agent's own doing.
+func isNews(event netlink.Message) bool {
+	if event.Header.Type != unix.RTM_NEWADDR || len(event.Data) < unix.SizeofIfAddrmsg {
+		return true
+	}
+	attrs, _ := netlink.UnmarshalAttributes(event.Data[unix.SizeofIfAddrmsg:])
+	return !slices.ContainsFunc(attrs, func(a netlink.Attribute) bool {
+		isLifetimes := a.Type == unix.IFA_CACHEINFO && len(a.Data) == unix.SizeofIfaCacheinfo
+		return isLifetimes && time.Duration(binary.NativeEndian.Uint32(a.Data[4:]))*time.Second == FenceTime
+	})
 }
 
 // Close ends the subscription.

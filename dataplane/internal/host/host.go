@@ -18,6 +18,7 @@ import (
 type Config struct {
 	StateDir string
 	APIPort  uint16 // the TCP port that the agent's API listens on, or 0
+	IsPaired bool
 
 	// Progress is called now and then during long work.
 	Progress func()
@@ -32,6 +33,7 @@ type Host struct {
 	ledger    *ledger
 	announcer *announcer
 	changes   *changeFlag
+	fence     *Fence
 
 	machine   *plan.Machine // as last read
 	hasRules  bool          // for routing, as last read
@@ -67,6 +69,13 @@ func Open(config Config) (*Host, error) {
 		h.announcer.close()
 		return nil, errors.Join(err, h.ledger.close())
 	}
+	h.fence, err = newFence(config.IsPaired)
+	if err != nil {
+		h.rtnl.Close()
+		h.announcer.close()
+		h.changes.close()
+		return nil, errors.Join(err, h.ledger.close())
+	}
 	h.sysctls = resumeSysctls(h.ledger.Originals)
 	h.listeners = watchListeners(config.APIPort)
 	return h, nil
@@ -77,6 +86,7 @@ func (h *Host) Close() error {
 	h.rtnl.Close()
 	h.announcer.close()
 	h.changes.close()
+	h.fence.rtnl.Close()
 	h.routers.cache.Close()
 	return h.ledger.close()
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gwagent/gwagent/dataplane/internal/plan"
 	"github.com/gwagent/gwagent/internal/neighbour"
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 const (
@@ -19,37 +20,54 @@ const (
 // Answers reports whether a machine on the link answers ARP or neighbour discovery for an address.
 // It asks the link itself, since the kernel's cache can be a minute old. Any goroutine may call it.
 func Answers(link plan.Link, gateway, addr netip.Addr) bool {
-	question, err := neighbour.Ask(link.MAC, gateway, addr)
+	return Question{Link: link, From: gateway, Target: addr, Timeout: probeTimeout}.IsAnswered(func(spec.MAC) bool { return true })
+}
+
+// Question asks who has an address.
+type Question struct {
+	Link         plan.Link
+	From, Target netip.Addr
+	Timeout      time.Duration // of each attempt
+}
+
+// IsAnswered reports whether a machine that counts answers it.
+func (q Question) IsAnswered(counts func(spec.MAC) bool) bool {
+	frame, err := neighbour.Ask(q.Link.MAC, q.From, q.Target)
 	if err != nil {
 		return false
 	}
-	conn, err := packet.Listen(&net.Interface{Index: int(link.Index)}, packet.Datagram, int(question.EtherType), nil)
+	conn, err := packet.Listen(&net.Interface{Index: int(q.Link.Index)}, packet.Datagram, int(frame.EtherType), nil)
 	if err != nil {
 		return false
 	}
 	defer conn.Close()
 
 	for range probeAttempts {
-		if ask(conn, question, addr) == nil {
+		if q.ask(conn, frame, counts) == nil {
 			return true
 		}
 	}
 	return false
 }
 
-// ask sends the question once, and returns nil when someone claims addr.
-func ask(conn *packet.Conn, question neighbour.Frame, addr netip.Addr) error {
-	if err := conn.SetDeadline(time.Now().Add(probeTimeout)); err != nil {
+// ask sends the frame once, and returns nil when it is answered.
+func (q Question) ask(conn *packet.Conn, frame neighbour.Frame, counts func(spec.MAC) bool) error {
+	if err := conn.SetDeadline(time.Now().Add(q.Timeout)); err != nil {
 		return err
 	}
-	if _, err := conn.WriteTo(question.Payload, &packet.Addr{HardwareAddr: question.To[:]}); err != nil {
+	if _, err := conn.WriteTo(frame.Payload, &packet.Addr{HardwareAddr: frame.To[:]}); err != nil {
 		return err
 	}
 	buffer := make([]byte, 256)
 	for {
-		n, _, err := conn.ReadFrom(buffer)
-		if err != nil || neighbour.ReadClaim(question.EtherType, buffer[:n]).InUse() == addr {
+		n, from, err := conn.ReadFrom(buffer)
+		if err != nil {
 			return err
+		}
+		var sender spec.MAC
+		copy(sender[:], from.(*packet.Addr).HardwareAddr)
+		if neighbour.ReadClaim(frame.EtherType, buffer[:n]).InUse() == q.Target && counts(sender) {
+			return nil
 		}
 	}
 }

@@ -40,8 +40,11 @@ func ipv4Settings(p *plan.Plan) []setting {
 	// These give each flow its bytes and its age.
 	want("netfilter/nf_conntrack_acct", 0, "1")
 	want("netfilter/nf_conntrack_timestamp", 0, "1")
-	if p.Gateway.FlowLog().Translations {
-		want("netfilter/nf_conntrack_events", 0, "1") // by default, a flow that opens while the agent is down never reports its end
+	if p.Gateway.FlowLog().Translations || p.Policy.Pair.Exists() {
+		want("netfilter/nf_conntrack_events", 0, "1") // by default, a flow that opens while nobody listens never reports its end
+	}
+	if p.Policy.Pair.Exists() {
+		want("netfilter/nf_conntrack_tcp_be_liberal", 0, "1") // a flow that comes from the peer has no window
 	}
 
 	// Hairpin draws redirects, which use up the ICMP rate limit and silence

@@ -39,6 +39,7 @@ type Input struct {
 	Listeners []Listener
 	Hosts     Hosts
 	Rerouted  Rerouted
+	Pair      ruleset.Pair
 }
 
 // Plan is a gateway fitted to a machine. It does not change.
@@ -67,6 +68,7 @@ func (p *Plan) Next(in Input) (*Plan, *ruleset.Change) {
 	g := in.Delta.New
 	next := &Plan{Gateway: g, Links: fitLinks(g, in.Machine, in.RunsIPv6), Listeners: in.Listeners}
 	next.services = slices.DeleteFunc(slices.Clone(in.Listeners), func(l Listener) bool { return l.MaybeClient })
+	next.joinPair(in.Pair)
 	next.awaitFormerPrimary(&p.Links)
 	next.fitRoutes(in.Hosts)
 	next.findDetours(in.Machine, in.Lookup)

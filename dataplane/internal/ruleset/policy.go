@@ -41,6 +41,7 @@ type Frame struct {
 	Networks   []Network
 	Closed     []Link // of networks that have failed: nothing passes them
 	Detours    []Detour
+	Pair       Pair
 
 	hasStaticNATs bool
 	filtersLocal  bool // the firewall judges flows to the gateway itself

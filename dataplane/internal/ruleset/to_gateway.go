@@ -50,7 +50,7 @@ func (e essential) matches(p Packet) bool {
 }
 
 func (c *compiler) toGateway() {
-	var rules []Rule
+	rules := c.fromPeer()
 	for _, n := range c.present() {
 		rules = append(rules, c.fromGuarded(n).then(jump("claimed_sources"))...)
 	}
@@ -101,6 +101,9 @@ func (p *Policy) JudgeLocal(packet Packet) Verdict {
 }
 
 func (j *judgement) toGateway() Step {
+	if step, decided := j.fromPeer(); decided {
+		return step
+	}
 	isEssential := func(e essential) bool { return e.matches(j.packet) }
 	switch {
 	case !j.filtersLocal:

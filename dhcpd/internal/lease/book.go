@@ -39,6 +39,9 @@ type Book struct {
 	expiries   expiryQueue
 	taken      addressSet // reserved, withheld, or held by more than a vacancy
 
+	follows  bool                // it is the mirror of another book
+	unshared map[netip.Addr]bool // what a mirror of this one lacks; nil if there is none
+
 	serial uint64
 	work   Work
 	draft  draft
@@ -176,6 +179,7 @@ func (b *Book) amend(old *Lease, r Record) *Lease {
 func (b *Book) list(l *Lease) {
 	b.draft.show(l)
 	b.takeName(l)
+	b.noteChange(l.Addr)
 }
 
 func (b *Book) unlist(l *Lease) {
@@ -183,4 +187,5 @@ func (b *Book) unlist(l *Lease) {
 	b.draft.hide(l)
 	b.draft.touchHost(l.Host)
 	b.dropName(l)
+	b.noteChange(l.Addr)
 }

@@ -90,6 +90,7 @@ func (b *Book) storedClaim(now Instant, h *hold, written Record) {
 func (b *Book) storedLease(l *Lease, written Record) {
 	l.Term = max(l.Term, written.Term)
 	l.nameStored = written.Hostname != ""
+	b.noteChange(l.Addr)
 	if m := b.moving[l.Host]; m != nil {
 		m.diskTested = true
 	}

@@ -103,7 +103,7 @@ func (b *Book) grantOrRefuse(now Instant, s *scope, ask Ask, next phase) Answer 
 	}
 	holdsIt := l != nil && l.Addr == ask.Addr
 	if holdsIt {
-		l.XID = ask.XID
+		b.setXID(l, ask.XID)
 		b.holds[l.Addr].heard = now
 		b.holds[l.Addr].promised = 0
 	}
@@ -208,7 +208,7 @@ func (b *Book) updateClient(l *Lease, c Client) *Lease {
 		c.Hostname = l.Hostname // some clients name themselves only at first
 	}
 	c.Direct = c.Direct || l.Direct
-	l.XID = c.XID
+	b.setXID(l, c.XID)
 	changed := c != l.Client
 	if changed {
 		updated := l.Record
@@ -220,6 +220,14 @@ func (b *Book) updateClient(l *Lease, c Client) *Lease {
 		b.save(l)
 	}
 	return l
+}
+
+// setXID tells a mirror only if the host takes a FORCERENEW, which needs it.
+func (b *Book) setXID(l *Lease, xid uint32) {
+	if l.XID != xid && !l.Nonce.IsZero() {
+		b.noteChange(l.Addr)
+	}
+	l.XID = xid
 }
 
 // timers are short while the host has to move, or is so new that it is likely to.

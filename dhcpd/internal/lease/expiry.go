@@ -61,6 +61,9 @@ func (b *Book) endOf(h *hold) Instant {
 // Tick does what is due: it ends holds that have expired, probes machines that
 // may have left their addresses, and nudges hosts that have to move.
 func (b *Book) Tick(now Instant) {
+	if b.follows {
+		return
+	}
 	for len(b.expiries) > 0 && b.expiries[0].at <= now {
 		b.expire(now, b.expiries[0].addr)
 	}

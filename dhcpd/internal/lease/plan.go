@@ -65,7 +65,7 @@ func (b *Book) scopeOf(addr netip.Addr) *scope {
 
 // servedScope returns the host's scope, or nil if DHCP is not served there.
 func (b *Book) servedScope(host Host) *scope {
-	if s := b.scopes[host.Scope]; s != nil && s.Enabled {
+	if s := b.scopes[host.Scope]; s != nil && s.Enabled && !b.follows {
 		return s
 	}
 	return nil

@@ -46,7 +46,7 @@ func (b *Book) probeBlocker(now Instant, addr netip.Addr) {
 // doubtDeparture keeps a vacancy from being cleared until a probe shows that its host has left.
 func (b *Book) doubtDeparture(now Instant, addr netip.Addr) {
 	h := b.holds[addr]
-	b.setDoubt(addr, h, true)
+	b.setDoubt(addr, h, !b.follows)
 	h.heard = now
 	b.reviewAddress(addr)
 }

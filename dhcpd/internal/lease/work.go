@@ -18,6 +18,7 @@ type Work struct {
 
 	Rerouted       []Host // reserved hosts for which View.Locate or View.AddressesOf may answer differently
 	NeedsDataplane bool   // Vacancies or Arrivals has more to list
+	NeedsSharing   bool   // TakeChanges has more
 	Changed        bool   // something else that a status shows has changed
 }
 

@@ -68,27 +68,13 @@ func (f *File) write(writes []lease.Write, all func() []lease.Record) error {
 		return fmt.Errorf("%s: %w", f.dir, unix.ENOSPC)
 	}
 	zero := f.epoch()
-	changes := make([]boltfile.Record, len(writes))
-	for i, w := range writes {
-		changes[i].Key = keyOf(w.Record)
-		if !w.Delete {
-			changes[i].Value = encode(w.Record, zero)
-		}
-	}
-	return f.bolt.Write(changes, func() ([]boltfile.Record, error) { return append(encodeAll(all(), zero), changes...), nil })
-}
-
-func encodeAll(records []lease.Record, epoch time.Time) []boltfile.Record {
-	encoded := make([]boltfile.Record, len(records))
-	for i, r := range records {
-		encoded[i] = boltfile.Record{Key: keyOf(r), Value: encode(r, epoch)}
-	}
-	return encoded
+	changes := EncodeWrites(writes, zero)
+	return f.bolt.Write(changes, func() ([]boltfile.Record, error) { return append(Encode(all(), zero), changes...), nil })
 }
 
 // Image returns the bytes of a lease file that holds the records.
 func Image(records []lease.Record, epoch time.Time) ([]byte, error) {
-	return boltfile.Image(format, encodeAll(records, epoch))
+	return boltfile.Image(format, Encode(records, epoch))
 }
 
 // diskIsFull is asked before each commit, because on a full disk the file still takes the writes that

@@ -97,3 +97,40 @@ func decode(stored boltfile.Record, epoch time.Time) (lease.Record, error) {
 		Term:    time.Duration(h.Term) * time.Second,
 	}, nil
 }
+
+// Encode returns leases as the file has them. epoch is the time of day of instant zero.
+func Encode(records []lease.Record, epoch time.Time) []boltfile.Record {
+	encoded := make([]boltfile.Record, len(records))
+	for i, r := range records {
+		encoded[i] = boltfile.Record{Key: keyOf(r), Value: encode(r, epoch)}
+	}
+	return encoded
+}
+
+// EncodeWrites is Encode for changes.
+func EncodeWrites(writes []lease.Write, epoch time.Time) []boltfile.Record {
+	changes := make([]boltfile.Record, len(writes))
+	for i, w := range writes {
+		changes[i].Key = keyOf(w.Record)
+		if !w.Delete {
+			changes[i].Value = encode(w.Record, epoch)
+		}
+	}
+	return changes
+}
+
+// DecodeWrites reads what either has returned.
+func DecodeWrites(changes []boltfile.Record, epoch time.Time) (writes []lease.Write, err error) {
+	writes = make([]lease.Write, len(changes))
+	for i, change := range changes {
+		if addr, isAddr := netip.AddrFromSlice(change.Key); isAddr && change.Value == nil {
+			writes[i] = lease.Write{Record: lease.Record{Addr: addr}, Delete: true}
+			continue
+		}
+		writes[i].Record, err = decode(change, epoch)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return writes, nil
+}

@@ -19,7 +19,7 @@ const (
 	// isolatedVariable marks the copy of the demo that runs inside the namespaces.
 	isolatedVariable = "GWAGENT_DEMO_ISOLATED"
 	// scratch is hidden under a tmpfs that only the demo sees.
-	scratch = "/tmp"
+	scratch = "/run"
 )
 
 // isolated reports whether this is the copy that runs inside the namespaces.
@@ -30,8 +30,9 @@ func isolated() bool {
 // runIsolated runs the demo again as the first process of new namespaces. When
 // that process ends, however it ends, the kernel removes all that it made.
 func runIsolated(ctx context.Context, out io.Writer) error {
-	cmd := exec.CommandContext(ctx, self, "demo")
-	cmd.Env = []string{isolatedVariable + "=1"}
+	cmd := exec.CommandContext(ctx, self, os.Args[1:]...)
+	// The two paths lead to keepalived and conntrackd. Nothing else of the caller's may steer the agents.
+	cmd.Env = []string{isolatedVariable + "=1", "PATH=" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")}
 	cmd.Stdout = out
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{

@@ -15,6 +15,7 @@ type Write interface {
 	GetEffects() []*pb.Effect
 	GetWarnings() []*pb.Warning
 	GetStatus() *pb.Status
+	GetReplicated() bool
 }
 
 // Plan gives what a write would change, and what would follow.

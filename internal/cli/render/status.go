@@ -14,7 +14,7 @@ const longList = 20
 
 // Status gives the headline, a table for each kind of resource, and any warnings.
 func (v View) Status(s *pb.Status) string {
-	blocks := []string{v.firstLine(s) + v.Confirmation(s)}
+	blocks := []string{v.firstLine(s) + v.pair(s.GetPair()) + v.Confirmation(s)}
 	for _, l := range lists(s, v.Spec) {
 		blocks = append(blocks, v.list(l))
 	}

@@ -62,13 +62,18 @@ func NewLab(t testing.TB) *Gateway {
 	Check(t, err)
 	t.Cleanup(l.Close)
 
-	dir := t.TempDir()
-	Check(t, os.Chmod(filepath.Dir(dir), 0o755))
-	Check(t, os.Chown(dir, int(Nobody.Uid), int(Nobody.Gid)))
-	gw := &Gateway{T: t, Lab: l, Program: "gwagent", Dir: dir, StateDir: filepath.Join(dir, "state"), Socket: filepath.Join(dir, "sock")}
+	gw := gatewayIn(t, l)
 	gw.Outside = newHost(t, l.Outside)
 	gw.Outside.ServeDNS(lab.Resolver)
 	return gw
+}
+
+func gatewayIn(t testing.TB, l *lab.Lab) *Gateway {
+	t.Helper()
+	dir := t.TempDir()
+	Check(t, os.Chmod(filepath.Dir(dir), 0o755))
+	Check(t, os.Chown(dir, int(Nobody.Uid), int(Nobody.Gid)))
+	return &Gateway{T: t, Lab: l, Program: "gwagent", Dir: dir, StateDir: filepath.Join(dir, "state"), Socket: filepath.Join(dir, "sock")}
 }
 
 // Daemon is `gwagent run` as the systemd unit starts it: an ordinary user with
@@ -84,9 +89,9 @@ func (gw *Gateway) Daemon(flags ...string) *exec.Cmd {
 }
 
 // ListenFlags make the agent listen on TCP port 7443 for the clients that ca vouches for.
-func (gw *Gateway) ListenFlags(ca *testca.CA) []string {
+func (gw *Gateway) ListenFlags(ca *testca.CA, moreAddresses ...string) []string {
 	gw.T.Helper()
-	own := ca.Issue("gateway", testca.Hosts(lab.Public.String()))
+	own := ca.Issue("gateway", testca.Hosts(append(moreAddresses, lab.Public.String())...))
 	readable := func(name, path string) string {
 		content, err := os.ReadFile(path)
 		Check(gw.T, err)

@@ -250,7 +250,9 @@ type ApplyResponse struct {
 	Effects []*Effect `protobuf:"bytes,5,rep,name=effects,proto3" json:"effects,omitempty"`
 	// The warnings that the write brings, and why resources fail or wait for the
 	// machine: the first 100 or so. Also with validate_only.
-	Warnings      []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Whether both agents of a pair have stored it. Only a write without this can be lost.
+	Replicated    bool `protobuf:"varint,7,opt,name=replicated,proto3" json:"replicated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +327,13 @@ func (x *ApplyResponse) GetWarnings() []*Warning {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *ApplyResponse) GetReplicated() bool {
+	if x != nil {
+		return x.Replicated
+	}
+	return false
 }
 
 // UpdateRequest changes part of the spec, which must exist.
@@ -536,7 +545,9 @@ type UpdateResponse struct {
 	Effects []*Effect `protobuf:"bytes,5,rep,name=effects,proto3" json:"effects,omitempty"`
 	// The warnings that the write brings, and why resources fail or wait for the
 	// machine: the first 100 or so. Also with validate_only.
-	Warnings      []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Whether both agents of a pair have stored it. Only a write without this can be lost.
+	Replicated    bool `protobuf:"varint,7,opt,name=replicated,proto3" json:"replicated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,6 +622,13 @@ func (x *UpdateResponse) GetWarnings() []*Warning {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *UpdateResponse) GetReplicated() bool {
+	if x != nil {
+		return x.Replicated
+	}
+	return false
 }
 
 // Change is what a write does to one resource.
@@ -1060,7 +1078,9 @@ type RollbackResponse struct {
 	// What follows beyond the changes.
 	Effects []*Effect `protobuf:"bytes,5,rep,name=effects,proto3" json:"effects,omitempty"`
 	// What the write brings, or leaves, in need of attention.
-	Warnings      []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []*Warning `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Whether both agents of a pair have stored it. Only a write without this can be lost.
+	Replicated    bool `protobuf:"varint,7,opt,name=replicated,proto3" json:"replicated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1137,6 +1157,13 @@ func (x *RollbackResponse) GetWarnings() []*Warning {
 	return nil
 }
 
+func (x *RollbackResponse) GetReplicated() bool {
+	if x != nil {
+		return x.Replicated
+	}
+	return false
+}
+
 // ConfirmRequest keeps a write. Repeating it succeeds.
 type ConfirmRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1194,7 +1221,9 @@ func (x *ConfirmRequest) GetStoreId() string {
 
 // ConfirmResponse says that the generation stays.
 type ConfirmResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether both agents of a pair have stored that.
+	Replicated    bool `protobuf:"varint,1,opt,name=replicated,proto3" json:"replicated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1229,6 +1258,87 @@ func (*ConfirmResponse) Descriptor() ([]byte, []int) {
 	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{13}
 }
 
+func (x *ConfirmResponse) GetReplicated() bool {
+	if x != nil {
+		return x.Replicated
+	}
+	return false
+}
+
+// HandoverRequest asks the active to become the standby.
+type HandoverRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HandoverRequest) Reset() {
+	*x = HandoverRequest{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HandoverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HandoverRequest) ProtoMessage() {}
+
+func (x *HandoverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HandoverRequest.ProtoReflect.Descriptor instead.
+func (*HandoverRequest) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{14}
+}
+
+// HandoverResponse says that it is about to.
+type HandoverResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HandoverResponse) Reset() {
+	*x = HandoverResponse{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HandoverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HandoverResponse) ProtoMessage() {}
+
+func (x *HandoverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HandoverResponse.ProtoReflect.Descriptor instead.
+func (*HandoverResponse) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{15}
+}
+
 // ListRevisionsRequest asks for the history.
 type ListRevisionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1241,7 +1351,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1253,7 +1363,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1266,7 +1376,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListRevisionsRequest) GetPath() string {
@@ -1289,7 +1399,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	mi := &file_gwagent_v1_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1411,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	mi := &file_gwagent_v1_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1424,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -1362,7 +1472,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	mi := &file_gwagent_v1_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1484,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	mi := &file_gwagent_v1_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1497,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Revision) GetGeneration() uint64 {
@@ -1480,7 +1590,7 @@ type ReleaseLeaseRequest struct {
 
 func (x *ReleaseLeaseRequest) Reset() {
 	*x = ReleaseLeaseRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[17]
+	mi := &file_gwagent_v1_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1492,7 +1602,7 @@ func (x *ReleaseLeaseRequest) String() string {
 func (*ReleaseLeaseRequest) ProtoMessage() {}
 
 func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[17]
+	mi := &file_gwagent_v1_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1505,7 +1615,7 @@ func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReleaseLeaseRequest) GetIp() string {
@@ -1533,7 +1643,7 @@ type ReleaseLeaseResponse struct {
 
 func (x *ReleaseLeaseResponse) Reset() {
 	*x = ReleaseLeaseResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[18]
+	mi := &file_gwagent_v1_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1545,7 +1655,7 @@ func (x *ReleaseLeaseResponse) String() string {
 func (*ReleaseLeaseResponse) ProtoMessage() {}
 
 func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[18]
+	mi := &file_gwagent_v1_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1558,7 +1668,7 @@ func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{18}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReleaseLeaseResponse) GetLeases() []*Lease {
@@ -1577,7 +1687,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[19]
+	mi := &file_gwagent_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1699,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[19]
+	mi := &file_gwagent_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1712,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{21}
 }
 
 // BackupResponse is the next part of the archive.
@@ -1616,7 +1726,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[20]
+	mi := &file_gwagent_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1738,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[20]
+	mi := &file_gwagent_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1751,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -1664,7 +1774,7 @@ type GetSpecRequest struct {
 
 func (x *GetSpecRequest) Reset() {
 	*x = GetSpecRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[21]
+	mi := &file_gwagent_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1676,7 +1786,7 @@ func (x *GetSpecRequest) String() string {
 func (*GetSpecRequest) ProtoMessage() {}
 
 func (x *GetSpecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[21]
+	mi := &file_gwagent_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1689,7 +1799,7 @@ func (x *GetSpecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSpecRequest.ProtoReflect.Descriptor instead.
 func (*GetSpecRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetSpecRequest) GetGeneration() uint64 {
@@ -1721,7 +1831,7 @@ type GetSpecResponse struct {
 
 func (x *GetSpecResponse) Reset() {
 	*x = GetSpecResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[22]
+	mi := &file_gwagent_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1843,7 @@ func (x *GetSpecResponse) String() string {
 func (*GetSpecResponse) ProtoMessage() {}
 
 func (x *GetSpecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[22]
+	mi := &file_gwagent_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +1856,7 @@ func (x *GetSpecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSpecResponse.ProtoReflect.Descriptor instead.
 func (*GetSpecResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetSpecResponse) GetSpec() *Spec {
@@ -1779,7 +1889,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[23]
+	mi := &file_gwagent_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +1901,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[23]
+	mi := &file_gwagent_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +1914,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 // WatchStatusRequest asks for a stream of statuses.
@@ -1816,7 +1926,7 @@ type WatchStatusRequest struct {
 
 func (x *WatchStatusRequest) Reset() {
 	*x = WatchStatusRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[24]
+	mi := &file_gwagent_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1828,7 +1938,7 @@ func (x *WatchStatusRequest) String() string {
 func (*WatchStatusRequest) ProtoMessage() {}
 
 func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[24]
+	mi := &file_gwagent_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1841,7 +1951,7 @@ func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchStatusRequest.ProtoReflect.Descriptor instead.
 func (*WatchStatusRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 // ListLeasesRequest asks for the leases that match all of the given filters.
@@ -1865,7 +1975,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[25]
+	mi := &file_gwagent_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1877,7 +1987,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[25]
+	mi := &file_gwagent_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1890,7 +2000,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListLeasesRequest) GetPageSize() uint32 {
@@ -1948,7 +2058,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[26]
+	mi := &file_gwagent_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2070,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[26]
+	mi := &file_gwagent_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2083,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -2011,7 +2121,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[27]
+	mi := &file_gwagent_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2133,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[27]
+	mi := &file_gwagent_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2146,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ExplainRequest) GetProtocol() string {
@@ -2113,7 +2223,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[28]
+	mi := &file_gwagent_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2235,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[28]
+	mi := &file_gwagent_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2248,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExplainResponse) GetVerdict() Verdict {
@@ -2231,7 +2341,7 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\bstore_id\x18\x04 \x01(\tR\astoreId\x12@\n" +
 	"\x0econfirm_within\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x18\n" +
 	"\acomment\x18\x06 \x01(\tR\acommentB\x16\n" +
-	"\x14_expected_generation\"\x83\x02\n" +
+	"\x14_expected_generation\"\xa3\x02\n" +
 	"\rApplyResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -2240,7 +2350,10 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\achanges\x18\x03 \x03(\v2\x12.gwagent.v1.ChangeR\achanges\x12*\n" +
 	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\x12,\n" +
 	"\aeffects\x18\x05 \x03(\v2\x12.gwagent.v1.EffectR\aeffects\x12/\n" +
-	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\"\xd6\x02\n" +
+	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\x12\x1e\n" +
+	"\n" +
+	"replicated\x18\a \x01(\bR\n" +
+	"replicated\"\xd6\x02\n" +
 	"\rUpdateRequest\x12(\n" +
 	"\x06upsert\x18\x01 \x01(\v2\x10.gwagent.v1.SpecR\x06upsert\x121\n" +
 	"\x06delete\x18\x02 \x01(\v2\x19.gwagent.v1.ResourceNamesR\x06delete\x12#\n" +
@@ -2259,7 +2372,7 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\x0efirewall_rules\x18\x06 \x03(\tR\rfirewallRules\x12\x1f\n" +
 	"\vdns_records\x18\n" +
 	" \x03(\tR\n" +
-	"dnsRecords\"\x84\x02\n" +
+	"dnsRecords\"\xa4\x02\n" +
 	"\x0eUpdateResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -2268,7 +2381,10 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\achanges\x18\x03 \x03(\v2\x12.gwagent.v1.ChangeR\achanges\x12*\n" +
 	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\x12,\n" +
 	"\aeffects\x18\x05 \x03(\v2\x12.gwagent.v1.EffectR\aeffects\x12/\n" +
-	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\"\x7f\n" +
+	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\x12\x1e\n" +
+	"\n" +
+	"replicated\x18\a \x01(\bR\n" +
+	"replicated\"\x7f\n" +
 	"\x06Change\x120\n" +
 	"\x06action\x18\x01 \x01(\x0e2\x18.gwagent.v1.ChangeActionR\x06action\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12/\n" +
@@ -2305,7 +2421,7 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\bstore_id\x18\x04 \x01(\tR\astoreId\x12@\n" +
 	"\x0econfirm_within\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x18\n" +
 	"\acomment\x18\x06 \x01(\tR\acommentB\x16\n" +
-	"\x14_expected_generation\"\x86\x02\n" +
+	"\x14_expected_generation\"\xa6\x02\n" +
 	"\x10RollbackResponse\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -2314,13 +2430,21 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\achanges\x18\x03 \x03(\v2\x12.gwagent.v1.ChangeR\achanges\x12*\n" +
 	"\x06status\x18\x04 \x01(\v2\x12.gwagent.v1.StatusR\x06status\x12,\n" +
 	"\aeffects\x18\x05 \x03(\v2\x12.gwagent.v1.EffectR\aeffects\x12/\n" +
-	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\"K\n" +
+	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\x12\x1e\n" +
+	"\n" +
+	"replicated\x18\a \x01(\bR\n" +
+	"replicated\"K\n" +
 	"\x0eConfirmRequest\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x19\n" +
-	"\bstore_id\x18\x02 \x01(\tR\astoreId\"\x11\n" +
-	"\x0fConfirmResponse\"*\n" +
+	"\bstore_id\x18\x02 \x01(\tR\astoreId\"1\n" +
+	"\x0fConfirmResponse\x12\x1e\n" +
+	"\n" +
+	"replicated\x18\x01 \x01(\bR\n" +
+	"replicated\"\x11\n" +
+	"\x0fHandoverRequest\"\x12\n" +
+	"\x10HandoverResponse\"*\n" +
 	"\x14ListRevisionsRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\"f\n" +
 	"\x15ListRevisionsResponse\x122\n" +
@@ -2406,7 +2530,7 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\rVERDICT_ALLOW\x10\x01\x12\x10\n" +
 	"\fVERDICT_DROP\x10\x02\x12\x12\n" +
 	"\x0eVERDICT_REJECT\x10\x03\x12\x11\n" +
-	"\rVERDICT_LOCAL\x10\x042\xff\a\n" +
+	"\rVERDICT_LOCAL\x10\x042\xc6\b\n" +
 	"\x0eGatewayService\x12<\n" +
 	"\x05Apply\x12\x18.gwagent.v1.ApplyRequest\x1a\x19.gwagent.v1.ApplyResponse\x12?\n" +
 	"\x06Update\x12\x19.gwagent.v1.UpdateRequest\x1a\x1a.gwagent.v1.UpdateResponse\x12E\n" +
@@ -2422,7 +2546,8 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\tListFlows\x12\x1c.gwagent.v1.ListFlowsRequest\x1a\x1d.gwagent.v1.ListFlowsResponse\x12T\n" +
 	"\rListHostUsage\x12 .gwagent.v1.ListHostUsageRequest\x1a!.gwagent.v1.ListHostUsageResponse\x12Q\n" +
 	"\fReleaseLease\x12\x1f.gwagent.v1.ReleaseLeaseRequest\x1a .gwagent.v1.ReleaseLeaseResponse\x12A\n" +
-	"\x06Backup\x12\x19.gwagent.v1.BackupRequest\x1a\x1a.gwagent.v1.BackupResponse0\x01B7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
+	"\x06Backup\x12\x19.gwagent.v1.BackupRequest\x1a\x1a.gwagent.v1.BackupResponse0\x01\x12E\n" +
+	"\bHandover\x12\x1b.gwagent.v1.HandoverRequest\x1a\x1c.gwagent.v1.HandoverResponseB7Z5github.com/gwagent/gwagent/proto/gwagent/v1;gwagentv1b\x06proto3"
 
 var (
 	file_gwagent_v1_service_proto_rawDescOnce sync.Once
@@ -2437,7 +2562,7 @@ func file_gwagent_v1_service_proto_rawDescGZIP() []byte {
 }
 
 var file_gwagent_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_gwagent_v1_service_proto_goTypes = []any{
 	(ChangeAction)(0),             // 0: gwagent.v1.ChangeAction
 	(Verdict)(0),                  // 1: gwagent.v1.Verdict
@@ -2455,92 +2580,96 @@ var file_gwagent_v1_service_proto_goTypes = []any{
 	(*RollbackResponse)(nil),      // 13: gwagent.v1.RollbackResponse
 	(*ConfirmRequest)(nil),        // 14: gwagent.v1.ConfirmRequest
 	(*ConfirmResponse)(nil),       // 15: gwagent.v1.ConfirmResponse
-	(*ListRevisionsRequest)(nil),  // 16: gwagent.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil), // 17: gwagent.v1.ListRevisionsResponse
-	(*Revision)(nil),              // 18: gwagent.v1.Revision
-	(*ReleaseLeaseRequest)(nil),   // 19: gwagent.v1.ReleaseLeaseRequest
-	(*ReleaseLeaseResponse)(nil),  // 20: gwagent.v1.ReleaseLeaseResponse
-	(*BackupRequest)(nil),         // 21: gwagent.v1.BackupRequest
-	(*BackupResponse)(nil),        // 22: gwagent.v1.BackupResponse
-	(*GetSpecRequest)(nil),        // 23: gwagent.v1.GetSpecRequest
-	(*GetSpecResponse)(nil),       // 24: gwagent.v1.GetSpecResponse
-	(*GetStatusRequest)(nil),      // 25: gwagent.v1.GetStatusRequest
-	(*WatchStatusRequest)(nil),    // 26: gwagent.v1.WatchStatusRequest
-	(*ListLeasesRequest)(nil),     // 27: gwagent.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),    // 28: gwagent.v1.ListLeasesResponse
-	(*ExplainRequest)(nil),        // 29: gwagent.v1.ExplainRequest
-	(*ExplainResponse)(nil),       // 30: gwagent.v1.ExplainResponse
-	(*Spec)(nil),                  // 31: gwagent.v1.Spec
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*Status)(nil),                // 33: gwagent.v1.Status
-	(*Warning)(nil),               // 34: gwagent.v1.Warning
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*Lease)(nil),                 // 36: gwagent.v1.Lease
-	(*ListFlowsRequest)(nil),      // 37: gwagent.v1.ListFlowsRequest
-	(*ListHostUsageRequest)(nil),  // 38: gwagent.v1.ListHostUsageRequest
-	(*ListFlowsResponse)(nil),     // 39: gwagent.v1.ListFlowsResponse
-	(*ListHostUsageResponse)(nil), // 40: gwagent.v1.ListHostUsageResponse
+	(*HandoverRequest)(nil),       // 16: gwagent.v1.HandoverRequest
+	(*HandoverResponse)(nil),      // 17: gwagent.v1.HandoverResponse
+	(*ListRevisionsRequest)(nil),  // 18: gwagent.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil), // 19: gwagent.v1.ListRevisionsResponse
+	(*Revision)(nil),              // 20: gwagent.v1.Revision
+	(*ReleaseLeaseRequest)(nil),   // 21: gwagent.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),  // 22: gwagent.v1.ReleaseLeaseResponse
+	(*BackupRequest)(nil),         // 23: gwagent.v1.BackupRequest
+	(*BackupResponse)(nil),        // 24: gwagent.v1.BackupResponse
+	(*GetSpecRequest)(nil),        // 25: gwagent.v1.GetSpecRequest
+	(*GetSpecResponse)(nil),       // 26: gwagent.v1.GetSpecResponse
+	(*GetStatusRequest)(nil),      // 27: gwagent.v1.GetStatusRequest
+	(*WatchStatusRequest)(nil),    // 28: gwagent.v1.WatchStatusRequest
+	(*ListLeasesRequest)(nil),     // 29: gwagent.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 30: gwagent.v1.ListLeasesResponse
+	(*ExplainRequest)(nil),        // 31: gwagent.v1.ExplainRequest
+	(*ExplainResponse)(nil),       // 32: gwagent.v1.ExplainResponse
+	(*Spec)(nil),                  // 33: gwagent.v1.Spec
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(*Status)(nil),                // 35: gwagent.v1.Status
+	(*Warning)(nil),               // 36: gwagent.v1.Warning
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*Lease)(nil),                 // 38: gwagent.v1.Lease
+	(*ListFlowsRequest)(nil),      // 39: gwagent.v1.ListFlowsRequest
+	(*ListHostUsageRequest)(nil),  // 40: gwagent.v1.ListHostUsageRequest
+	(*ListFlowsResponse)(nil),     // 41: gwagent.v1.ListFlowsResponse
+	(*ListHostUsageResponse)(nil), // 42: gwagent.v1.ListHostUsageResponse
 }
 var file_gwagent_v1_service_proto_depIdxs = []int32{
-	31, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
-	32, // 1: gwagent.v1.ApplyRequest.confirm_within:type_name -> google.protobuf.Duration
+	33, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
+	34, // 1: gwagent.v1.ApplyRequest.confirm_within:type_name -> google.protobuf.Duration
 	7,  // 2: gwagent.v1.ApplyResponse.changes:type_name -> gwagent.v1.Change
-	33, // 3: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
+	35, // 3: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
 	11, // 4: gwagent.v1.ApplyResponse.effects:type_name -> gwagent.v1.Effect
-	34, // 5: gwagent.v1.ApplyResponse.warnings:type_name -> gwagent.v1.Warning
-	31, // 6: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
+	36, // 5: gwagent.v1.ApplyResponse.warnings:type_name -> gwagent.v1.Warning
+	33, // 6: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
 	5,  // 7: gwagent.v1.UpdateRequest.delete:type_name -> gwagent.v1.ResourceNames
-	32, // 8: gwagent.v1.UpdateRequest.confirm_within:type_name -> google.protobuf.Duration
+	34, // 8: gwagent.v1.UpdateRequest.confirm_within:type_name -> google.protobuf.Duration
 	7,  // 9: gwagent.v1.UpdateResponse.changes:type_name -> gwagent.v1.Change
-	33, // 10: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
+	35, // 10: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
 	11, // 11: gwagent.v1.UpdateResponse.effects:type_name -> gwagent.v1.Effect
-	34, // 12: gwagent.v1.UpdateResponse.warnings:type_name -> gwagent.v1.Warning
+	36, // 12: gwagent.v1.UpdateResponse.warnings:type_name -> gwagent.v1.Warning
 	0,  // 13: gwagent.v1.Change.action:type_name -> gwagent.v1.ChangeAction
 	8,  // 14: gwagent.v1.Change.fields:type_name -> gwagent.v1.FieldChange
 	10, // 15: gwagent.v1.Violations.violations:type_name -> gwagent.v1.Violation
-	32, // 16: gwagent.v1.RollbackRequest.confirm_within:type_name -> google.protobuf.Duration
+	34, // 16: gwagent.v1.RollbackRequest.confirm_within:type_name -> google.protobuf.Duration
 	7,  // 17: gwagent.v1.RollbackResponse.changes:type_name -> gwagent.v1.Change
-	33, // 18: gwagent.v1.RollbackResponse.status:type_name -> gwagent.v1.Status
+	35, // 18: gwagent.v1.RollbackResponse.status:type_name -> gwagent.v1.Status
 	11, // 19: gwagent.v1.RollbackResponse.effects:type_name -> gwagent.v1.Effect
-	34, // 20: gwagent.v1.RollbackResponse.warnings:type_name -> gwagent.v1.Warning
-	18, // 21: gwagent.v1.ListRevisionsResponse.revisions:type_name -> gwagent.v1.Revision
-	35, // 22: gwagent.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	36, // 20: gwagent.v1.RollbackResponse.warnings:type_name -> gwagent.v1.Warning
+	20, // 21: gwagent.v1.ListRevisionsResponse.revisions:type_name -> gwagent.v1.Revision
+	37, // 22: gwagent.v1.Revision.time:type_name -> google.protobuf.Timestamp
 	7,  // 23: gwagent.v1.Revision.changes:type_name -> gwagent.v1.Change
-	36, // 24: gwagent.v1.ReleaseLeaseResponse.leases:type_name -> gwagent.v1.Lease
-	31, // 25: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
-	36, // 26: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
+	38, // 24: gwagent.v1.ReleaseLeaseResponse.leases:type_name -> gwagent.v1.Lease
+	33, // 25: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
+	38, // 26: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
 	1,  // 27: gwagent.v1.ExplainResponse.verdict:type_name -> gwagent.v1.Verdict
-	34, // 28: gwagent.v1.ExplainResponse.obstacles:type_name -> gwagent.v1.Warning
+	36, // 28: gwagent.v1.ExplainResponse.obstacles:type_name -> gwagent.v1.Warning
 	2,  // 29: gwagent.v1.GatewayService.Apply:input_type -> gwagent.v1.ApplyRequest
 	4,  // 30: gwagent.v1.GatewayService.Update:input_type -> gwagent.v1.UpdateRequest
 	12, // 31: gwagent.v1.GatewayService.Rollback:input_type -> gwagent.v1.RollbackRequest
 	14, // 32: gwagent.v1.GatewayService.Confirm:input_type -> gwagent.v1.ConfirmRequest
-	16, // 33: gwagent.v1.GatewayService.ListRevisions:input_type -> gwagent.v1.ListRevisionsRequest
-	23, // 34: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
-	25, // 35: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
-	26, // 36: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
-	27, // 37: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
-	29, // 38: gwagent.v1.GatewayService.Explain:input_type -> gwagent.v1.ExplainRequest
-	37, // 39: gwagent.v1.GatewayService.ListFlows:input_type -> gwagent.v1.ListFlowsRequest
-	38, // 40: gwagent.v1.GatewayService.ListHostUsage:input_type -> gwagent.v1.ListHostUsageRequest
-	19, // 41: gwagent.v1.GatewayService.ReleaseLease:input_type -> gwagent.v1.ReleaseLeaseRequest
-	21, // 42: gwagent.v1.GatewayService.Backup:input_type -> gwagent.v1.BackupRequest
-	3,  // 43: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
-	6,  // 44: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
-	13, // 45: gwagent.v1.GatewayService.Rollback:output_type -> gwagent.v1.RollbackResponse
-	15, // 46: gwagent.v1.GatewayService.Confirm:output_type -> gwagent.v1.ConfirmResponse
-	17, // 47: gwagent.v1.GatewayService.ListRevisions:output_type -> gwagent.v1.ListRevisionsResponse
-	24, // 48: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
-	33, // 49: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
-	33, // 50: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
-	28, // 51: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
-	30, // 52: gwagent.v1.GatewayService.Explain:output_type -> gwagent.v1.ExplainResponse
-	39, // 53: gwagent.v1.GatewayService.ListFlows:output_type -> gwagent.v1.ListFlowsResponse
-	40, // 54: gwagent.v1.GatewayService.ListHostUsage:output_type -> gwagent.v1.ListHostUsageResponse
-	20, // 55: gwagent.v1.GatewayService.ReleaseLease:output_type -> gwagent.v1.ReleaseLeaseResponse
-	22, // 56: gwagent.v1.GatewayService.Backup:output_type -> gwagent.v1.BackupResponse
-	43, // [43:57] is the sub-list for method output_type
-	29, // [29:43] is the sub-list for method input_type
+	18, // 33: gwagent.v1.GatewayService.ListRevisions:input_type -> gwagent.v1.ListRevisionsRequest
+	25, // 34: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
+	27, // 35: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
+	28, // 36: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
+	29, // 37: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
+	31, // 38: gwagent.v1.GatewayService.Explain:input_type -> gwagent.v1.ExplainRequest
+	39, // 39: gwagent.v1.GatewayService.ListFlows:input_type -> gwagent.v1.ListFlowsRequest
+	40, // 40: gwagent.v1.GatewayService.ListHostUsage:input_type -> gwagent.v1.ListHostUsageRequest
+	21, // 41: gwagent.v1.GatewayService.ReleaseLease:input_type -> gwagent.v1.ReleaseLeaseRequest
+	23, // 42: gwagent.v1.GatewayService.Backup:input_type -> gwagent.v1.BackupRequest
+	16, // 43: gwagent.v1.GatewayService.Handover:input_type -> gwagent.v1.HandoverRequest
+	3,  // 44: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
+	6,  // 45: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
+	13, // 46: gwagent.v1.GatewayService.Rollback:output_type -> gwagent.v1.RollbackResponse
+	15, // 47: gwagent.v1.GatewayService.Confirm:output_type -> gwagent.v1.ConfirmResponse
+	19, // 48: gwagent.v1.GatewayService.ListRevisions:output_type -> gwagent.v1.ListRevisionsResponse
+	26, // 49: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
+	35, // 50: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
+	35, // 51: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
+	30, // 52: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
+	32, // 53: gwagent.v1.GatewayService.Explain:output_type -> gwagent.v1.ExplainResponse
+	41, // 54: gwagent.v1.GatewayService.ListFlows:output_type -> gwagent.v1.ListFlowsResponse
+	42, // 55: gwagent.v1.GatewayService.ListHostUsage:output_type -> gwagent.v1.ListHostUsageResponse
+	22, // 56: gwagent.v1.GatewayService.ReleaseLease:output_type -> gwagent.v1.ReleaseLeaseResponse
+	24, // 57: gwagent.v1.GatewayService.Backup:output_type -> gwagent.v1.BackupResponse
+	17, // 58: gwagent.v1.GatewayService.Handover:output_type -> gwagent.v1.HandoverResponse
+	44, // [44:59] is the sub-list for method output_type
+	29, // [29:44] is the sub-list for method input_type
 	29, // [29:29] is the sub-list for extension type_name
 	29, // [29:29] is the sub-list for extension extendee
 	0,  // [0:29] is the sub-list for field type_name
@@ -2557,14 +2686,14 @@ func file_gwagent_v1_service_proto_init() {
 	file_gwagent_v1_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_gwagent_v1_service_proto_msgTypes[2].OneofWrappers = []any{}
 	file_gwagent_v1_service_proto_msgTypes[10].OneofWrappers = []any{}
-	file_gwagent_v1_service_proto_msgTypes[27].OneofWrappers = []any{}
+	file_gwagent_v1_service_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_service_proto_rawDesc), len(file_gwagent_v1_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -33,6 +33,7 @@ const (
 	GatewayService_ListHostUsage_FullMethodName = "/gwagent.v1.GatewayService/ListHostUsage"
 	GatewayService_ReleaseLease_FullMethodName  = "/gwagent.v1.GatewayService/ReleaseLease"
 	GatewayService_Backup_FullMethodName        = "/gwagent.v1.GatewayService/Backup"
+	GatewayService_Handover_FullMethodName      = "/gwagent.v1.GatewayService/Handover"
 )
 
 // GatewayServiceClient is the client API for GatewayService service.
@@ -87,6 +88,9 @@ type GatewayServiceClient interface {
 	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
 	// Backup sends a tar archive of the spec, its history and the leases.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
+	// Handover has the active of a pair give its role to the standby. It replies
+	// first, since a connection to a floating address does not survive that.
+	Handover(ctx context.Context, in *HandoverRequest, opts ...grpc.CallOption) (*HandoverResponse, error)
 }
 
 type gatewayServiceClient struct {
@@ -255,6 +259,16 @@ func (c *gatewayServiceClient) Backup(ctx context.Context, in *BackupRequest, op
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GatewayService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 
+func (c *gatewayServiceClient) Handover(ctx context.Context, in *HandoverRequest, opts ...grpc.CallOption) (*HandoverResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HandoverResponse)
+	err := c.cc.Invoke(ctx, GatewayService_Handover_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // GatewayServiceServer is the server API for GatewayService service.
 // All implementations must embed UnimplementedGatewayServiceServer
 // for forward compatibility.
@@ -307,6 +321,9 @@ type GatewayServiceServer interface {
 	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
 	// Backup sends a tar archive of the spec, its history and the leases.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
+	// Handover has the active of a pair give its role to the standby. It replies
+	// first, since a connection to a floating address does not survive that.
+	Handover(context.Context, *HandoverRequest) (*HandoverResponse, error)
 	mustEmbedUnimplementedGatewayServiceServer()
 }
 
@@ -358,6 +375,9 @@ func (UnimplementedGatewayServiceServer) ReleaseLease(context.Context, *ReleaseL
 }
 func (UnimplementedGatewayServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedGatewayServiceServer) Handover(context.Context, *HandoverRequest) (*HandoverResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Handover not implemented")
 }
 func (UnimplementedGatewayServiceServer) mustEmbedUnimplementedGatewayServiceServer() {}
 func (UnimplementedGatewayServiceServer) testEmbeddedByValue()                        {}
@@ -618,6 +638,24 @@ func _GatewayService_Backup_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GatewayService_BackupServer = grpc.ServerStreamingServer[BackupResponse]
 
+func _GatewayService_Handover_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HandoverRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).Handover(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_Handover_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).Handover(ctx, req.(*HandoverRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // GatewayService_ServiceDesc is the grpc.ServiceDesc for GatewayService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -672,6 +710,10 @@ var GatewayService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ReleaseLease",
 			Handler:    _GatewayService_ReleaseLease_Handler,
+		},
+		{
+			MethodName: "Handover",
+			Handler:    _GatewayService_Handover_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

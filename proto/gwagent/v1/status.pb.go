@@ -22,6 +22,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Role is what an agent does in its pair.
+type Role int32
+
+const (
+	// Not known.
+	Role_ROLE_UNSPECIFIED Role = 0
+	// It has the floating addresses, serves the hosts and stores the writes.
+	Role_ROLE_ACTIVE Role = 1
+	// It has the rules and a copy of the state, and is ready to take over.
+	Role_ROLE_STANDBY Role = 2
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSPECIFIED",
+		1: "ROLE_ACTIVE",
+		2: "ROLE_STANDBY",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSPECIFIED": 0,
+		"ROLE_ACTIVE":      1,
+		"ROLE_STANDBY":     2,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_gwagent_v1_status_proto_enumTypes[0].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_gwagent_v1_status_proto_enumTypes[0]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{0}
+}
+
 // State says how far a resource has come.
 type State int32
 
@@ -63,11 +116,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_gwagent_v1_status_proto_enumTypes[0].Descriptor()
+	return file_gwagent_v1_status_proto_enumTypes[1].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_gwagent_v1_status_proto_enumTypes[0]
+	return &file_gwagent_v1_status_proto_enumTypes[1]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -76,7 +129,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{0}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{1}
 }
 
 // Status is what the agent observed, in the kernel and on the wire.
@@ -126,7 +179,9 @@ type Status struct {
 	// Set while this generation awaits its confirmation: when it is undone.
 	ConfirmDeadline *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=confirm_deadline,json=confirmDeadline,proto3" json:"confirm_deadline,omitempty"`
 	// The flow log's work since the agent started. Absent while nothing is logged, and in the reply to a write.
-	FlowLog       *FlowLogStatus `protobuf:"bytes,21,opt,name=flow_log,json=flowLog,proto3" json:"flow_log,omitempty"`
+	FlowLog *FlowLogStatus `protobuf:"bytes,21,opt,name=flow_log,json=flowLog,proto3" json:"flow_log,omitempty"`
+	// Absent unless the agent is one of a pair.
+	Pair          *PairStatus `protobuf:"bytes,22,opt,name=pair,proto3" json:"pair,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +363,131 @@ func (x *Status) GetFlowLog() *FlowLogStatus {
 	return nil
 }
 
+func (x *Status) GetPair() *PairStatus {
+	if x != nil {
+		return x.Pair
+	}
+	return nil
+}
+
+// PairStatus is how this agent sees its pair.
+type PairStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its role.
+	Role Role `protobuf:"varint,1,opt,name=role,proto3,enum=gwagent.v1.Role" json:"role,omitempty"`
+	// Since when it has had that.
+	Since *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
+	// Whether the other agent answers at the first --peer.
+	PeerReachable bool `protobuf:"varint,3,opt,name=peer_reachable,json=peerReachable,proto3" json:"peer_reachable,omitempty"`
+	// Whether the standby gets every write, lease and flow.
+	InSync bool `protobuf:"varint,4,opt,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"`
+	// The first --peer.
+	Peer string `protobuf:"bytes,5,opt,name=peer,proto3" json:"peer,omitempty"`
+	// The other agent's role, while it is reachable.
+	PeerRole Role `protobuf:"varint,6,opt,name=peer_role,json=peerRole,proto3,enum=gwagent.v1.Role" json:"peer_role,omitempty"`
+	// Its version, while it is reachable.
+	PeerVersion string `protobuf:"bytes,7,opt,name=peer_version,json=peerVersion,proto3" json:"peer_version,omitempty"`
+	// By how many generations the two differ, as of when the peer was last heard.
+	GenerationsBehind uint64 `protobuf:"varint,8,opt,name=generations_behind,json=generationsBehind,proto3" json:"generations_behind,omitempty"`
+	// The changes of leases that the active has yet to send.
+	LeasesBehind  uint64 `protobuf:"varint,9,opt,name=leases_behind,json=leasesBehind,proto3" json:"leases_behind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PairStatus) Reset() {
+	*x = PairStatus{}
+	mi := &file_gwagent_v1_status_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PairStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PairStatus) ProtoMessage() {}
+
+func (x *PairStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_status_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PairStatus.ProtoReflect.Descriptor instead.
+func (*PairStatus) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PairStatus) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *PairStatus) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *PairStatus) GetPeerReachable() bool {
+	if x != nil {
+		return x.PeerReachable
+	}
+	return false
+}
+
+func (x *PairStatus) GetInSync() bool {
+	if x != nil {
+		return x.InSync
+	}
+	return false
+}
+
+func (x *PairStatus) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *PairStatus) GetPeerRole() Role {
+	if x != nil {
+		return x.PeerRole
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *PairStatus) GetPeerVersion() string {
+	if x != nil {
+		return x.PeerVersion
+	}
+	return ""
+}
+
+func (x *PairStatus) GetGenerationsBehind() uint64 {
+	if x != nil {
+		return x.GenerationsBehind
+	}
+	return 0
+}
+
+func (x *PairStatus) GetLeasesBehind() uint64 {
+	if x != nil {
+		return x.LeasesBehind
+	}
+	return 0
+}
+
 // UplinkStatus is the state of the public link.
 type UplinkStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -331,7 +511,7 @@ type UplinkStatus struct {
 
 func (x *UplinkStatus) Reset() {
 	*x = UplinkStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[1]
+	mi := &file_gwagent_v1_status_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -343,7 +523,7 @@ func (x *UplinkStatus) String() string {
 func (*UplinkStatus) ProtoMessage() {}
 
 func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[1]
+	mi := &file_gwagent_v1_status_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -356,7 +536,7 @@ func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UplinkStatus.ProtoReflect.Descriptor instead.
 func (*UplinkStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{1}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *UplinkStatus) GetName() string {
@@ -443,7 +623,7 @@ type NetworkStatus struct {
 
 func (x *NetworkStatus) Reset() {
 	*x = NetworkStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[2]
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +635,7 @@ func (x *NetworkStatus) String() string {
 func (*NetworkStatus) ProtoMessage() {}
 
 func (x *NetworkStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[2]
+	mi := &file_gwagent_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +648,7 @@ func (x *NetworkStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkStatus.ProtoReflect.Descriptor instead.
 func (*NetworkStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *NetworkStatus) GetName() string {
@@ -577,7 +757,7 @@ type RefusedHost struct {
 
 func (x *RefusedHost) Reset() {
 	*x = RefusedHost{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -589,7 +769,7 @@ func (x *RefusedHost) String() string {
 func (*RefusedHost) ProtoMessage() {}
 
 func (x *RefusedHost) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[3]
+	mi := &file_gwagent_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -602,7 +782,7 @@ func (x *RefusedHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusedHost.ProtoReflect.Descriptor instead.
 func (*RefusedHost) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RefusedHost) GetMac() string {
@@ -640,7 +820,7 @@ type RoutedSubnetStatus struct {
 
 func (x *RoutedSubnetStatus) Reset() {
 	*x = RoutedSubnetStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -652,7 +832,7 @@ func (x *RoutedSubnetStatus) String() string {
 func (*RoutedSubnetStatus) ProtoMessage() {}
 
 func (x *RoutedSubnetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[4]
+	mi := &file_gwagent_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -665,7 +845,7 @@ func (x *RoutedSubnetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoutedSubnetStatus.ProtoReflect.Descriptor instead.
 func (*RoutedSubnetStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RoutedSubnetStatus) GetSubnet() string {
@@ -695,7 +875,7 @@ type DrainingAddress struct {
 
 func (x *DrainingAddress) Reset() {
 	*x = DrainingAddress{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -707,7 +887,7 @@ func (x *DrainingAddress) String() string {
 func (*DrainingAddress) ProtoMessage() {}
 
 func (x *DrainingAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[5]
+	mi := &file_gwagent_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -720,7 +900,7 @@ func (x *DrainingAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainingAddress.ProtoReflect.Descriptor instead.
 func (*DrainingAddress) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DrainingAddress) GetIp() string {
@@ -752,7 +932,7 @@ type HostOverLimit struct {
 
 func (x *HostOverLimit) Reset() {
 	*x = HostOverLimit{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +944,7 @@ func (x *HostOverLimit) String() string {
 func (*HostOverLimit) ProtoMessage() {}
 
 func (x *HostOverLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[6]
+	mi := &file_gwagent_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +957,7 @@ func (x *HostOverLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostOverLimit.ProtoReflect.Descriptor instead.
 func (*HostOverLimit) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HostOverLimit) GetIp() string {
@@ -816,7 +996,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +1008,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[7]
+	mi := &file_gwagent_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +1021,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PoolStatus) GetSize() uint32 {
@@ -882,7 +1062,7 @@ type AddressConflict struct {
 
 func (x *AddressConflict) Reset() {
 	*x = AddressConflict{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +1074,7 @@ func (x *AddressConflict) String() string {
 func (*AddressConflict) ProtoMessage() {}
 
 func (x *AddressConflict) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[8]
+	mi := &file_gwagent_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1087,7 @@ func (x *AddressConflict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressConflict.ProtoReflect.Descriptor instead.
 func (*AddressConflict) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AddressConflict) GetIp() string {
@@ -974,7 +1154,7 @@ type ReservationStatus struct {
 
 func (x *ReservationStatus) Reset() {
 	*x = ReservationStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1166,7 @@ func (x *ReservationStatus) String() string {
 func (*ReservationStatus) ProtoMessage() {}
 
 func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[9]
+	mi := &file_gwagent_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,7 +1179,7 @@ func (x *ReservationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReservationStatus.ProtoReflect.Descriptor instead.
 func (*ReservationStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReservationStatus) GetName() string {
@@ -1116,7 +1296,7 @@ type ForwardStatus struct {
 
 func (x *ForwardStatus) Reset() {
 	*x = ForwardStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1128,7 +1308,7 @@ func (x *ForwardStatus) String() string {
 func (*ForwardStatus) ProtoMessage() {}
 
 func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[10]
+	mi := &file_gwagent_v1_status_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1141,7 +1321,7 @@ func (x *ForwardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardStatus.ProtoReflect.Descriptor instead.
 func (*ForwardStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ForwardStatus) GetName() string {
@@ -1214,7 +1394,7 @@ type StaticNatStatus struct {
 
 func (x *StaticNatStatus) Reset() {
 	*x = StaticNatStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1406,7 @@ func (x *StaticNatStatus) String() string {
 func (*StaticNatStatus) ProtoMessage() {}
 
 func (x *StaticNatStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[11]
+	mi := &file_gwagent_v1_status_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1419,7 @@ func (x *StaticNatStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StaticNatStatus.ProtoReflect.Descriptor instead.
 func (*StaticNatStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StaticNatStatus) GetName() string {
@@ -1305,7 +1485,7 @@ type FirewallRuleStatus struct {
 
 func (x *FirewallRuleStatus) Reset() {
 	*x = FirewallRuleStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1497,7 @@ func (x *FirewallRuleStatus) String() string {
 func (*FirewallRuleStatus) ProtoMessage() {}
 
 func (x *FirewallRuleStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[12]
+	mi := &file_gwagent_v1_status_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1510,7 @@ func (x *FirewallRuleStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FirewallRuleStatus.ProtoReflect.Descriptor instead.
 func (*FirewallRuleStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FirewallRuleStatus) GetName() string {
@@ -1388,7 +1568,7 @@ type NamedHost struct {
 
 func (x *NamedHost) Reset() {
 	*x = NamedHost{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1580,7 @@ func (x *NamedHost) String() string {
 func (*NamedHost) ProtoMessage() {}
 
 func (x *NamedHost) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[13]
+	mi := &file_gwagent_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1593,7 @@ func (x *NamedHost) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NamedHost.ProtoReflect.Descriptor instead.
 func (*NamedHost) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{13}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *NamedHost) GetReservation() string {
@@ -1451,7 +1631,7 @@ type DnsRecordStatus struct {
 
 func (x *DnsRecordStatus) Reset() {
 	*x = DnsRecordStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[14]
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1643,7 @@ func (x *DnsRecordStatus) String() string {
 func (*DnsRecordStatus) ProtoMessage() {}
 
 func (x *DnsRecordStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[14]
+	mi := &file_gwagent_v1_status_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1656,7 @@ func (x *DnsRecordStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DnsRecordStatus.ProtoReflect.Descriptor instead.
 func (*DnsRecordStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{14}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DnsRecordStatus) GetName() string {
@@ -1534,7 +1714,7 @@ type FlowLogStatus struct {
 
 func (x *FlowLogStatus) Reset() {
 	*x = FlowLogStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1546,7 +1726,7 @@ func (x *FlowLogStatus) String() string {
 func (*FlowLogStatus) ProtoMessage() {}
 
 func (x *FlowLogStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[15]
+	mi := &file_gwagent_v1_status_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1559,7 +1739,7 @@ func (x *FlowLogStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FlowLogStatus.ProtoReflect.Descriptor instead.
 func (*FlowLogStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{15}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FlowLogStatus) GetLines() uint64 {
@@ -1589,7 +1769,7 @@ type DropCount struct {
 
 func (x *DropCount) Reset() {
 	*x = DropCount{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[16]
+	mi := &file_gwagent_v1_status_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1781,7 @@ func (x *DropCount) String() string {
 func (*DropCount) ProtoMessage() {}
 
 func (x *DropCount) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[16]
+	mi := &file_gwagent_v1_status_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1794,7 @@ func (x *DropCount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCount.ProtoReflect.Descriptor instead.
 func (*DropCount) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{16}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DropCount) GetCause() string {
@@ -1644,7 +1824,7 @@ type ConntrackStatus struct {
 
 func (x *ConntrackStatus) Reset() {
 	*x = ConntrackStatus{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[17]
+	mi := &file_gwagent_v1_status_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1656,7 +1836,7 @@ func (x *ConntrackStatus) String() string {
 func (*ConntrackStatus) ProtoMessage() {}
 
 func (x *ConntrackStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[17]
+	mi := &file_gwagent_v1_status_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1669,7 +1849,7 @@ func (x *ConntrackStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConntrackStatus.ProtoReflect.Descriptor instead.
 func (*ConntrackStatus) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{17}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ConntrackStatus) GetFlows() uint64 {
@@ -1699,7 +1879,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[18]
+	mi := &file_gwagent_v1_status_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +1891,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[18]
+	mi := &file_gwagent_v1_status_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +1904,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{18}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Warning) GetReason() string {
@@ -1762,7 +1942,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[19]
+	mi := &file_gwagent_v1_status_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +1954,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[19]
+	mi := &file_gwagent_v1_status_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +1967,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{19}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Activity) GetPasses() uint64 {
@@ -1859,7 +2039,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[20]
+	mi := &file_gwagent_v1_status_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2051,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[20]
+	mi := &file_gwagent_v1_status_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2064,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{20}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Lease) GetNetwork() string {
@@ -1967,7 +2147,7 @@ type Move struct {
 
 func (x *Move) Reset() {
 	*x = Move{}
-	mi := &file_gwagent_v1_status_proto_msgTypes[21]
+	mi := &file_gwagent_v1_status_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2159,7 @@ func (x *Move) String() string {
 func (*Move) ProtoMessage() {}
 
 func (x *Move) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_status_proto_msgTypes[21]
+	mi := &file_gwagent_v1_status_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2172,7 @@ func (x *Move) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Move.ProtoReflect.Descriptor instead.
 func (*Move) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{21}
+	return file_gwagent_v1_status_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Move) GetTo() string {
@@ -2028,7 +2208,7 @@ var File_gwagent_v1_status_proto protoreflect.FileDescriptor
 const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17gwagent/v1/status.proto\x12\n" +
-	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xfb\a\n" +
+	"gwagent.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15gwagent/v1/spec.proto\"\xa7\b\n" +
 	"\x06Status\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
@@ -2055,7 +2235,19 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\bfirewall\x18\x12 \x01(\v2\x14.gwagent.v1.FirewallR\bfirewall\x12!\n" +
 	"\x03dns\x18\x13 \x01(\v2\x0f.gwagent.v1.DnsR\x03dns\x12E\n" +
 	"\x10confirm_deadline\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\x0fconfirmDeadline\x124\n" +
-	"\bflow_log\x18\x15 \x01(\v2\x19.gwagent.v1.FlowLogStatusR\aflowLog\"\xe2\x01\n" +
+	"\bflow_log\x18\x15 \x01(\v2\x19.gwagent.v1.FlowLogStatusR\aflowLog\x12*\n" +
+	"\x04pair\x18\x16 \x01(\v2\x16.gwagent.v1.PairStatusR\x04pair\"\xde\x02\n" +
+	"\n" +
+	"PairStatus\x12$\n" +
+	"\x04role\x18\x01 \x01(\x0e2\x10.gwagent.v1.RoleR\x04role\x120\n" +
+	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12%\n" +
+	"\x0epeer_reachable\x18\x03 \x01(\bR\rpeerReachable\x12\x17\n" +
+	"\ain_sync\x18\x04 \x01(\bR\x06inSync\x12\x12\n" +
+	"\x04peer\x18\x05 \x01(\tR\x04peer\x12-\n" +
+	"\tpeer_role\x18\x06 \x01(\x0e2\x10.gwagent.v1.RoleR\bpeerRole\x12!\n" +
+	"\fpeer_version\x18\a \x01(\tR\vpeerVersion\x12-\n" +
+	"\x12generations_behind\x18\b \x01(\x04R\x11generationsBehind\x12#\n" +
+	"\rleases_behind\x18\t \x01(\x04R\fleasesBehind\"\xe2\x01\n" +
 	"\fUplinkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12'\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x11.gwagent.v1.StateR\x05state\x12\x16\n" +
@@ -2191,7 +2383,11 @@ const file_gwagent_v1_status_proto_rawDesc = "" +
 	"\x02to\x18\x01 \x01(\tR\x02to\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x126\n" +
-	"\bdeadline\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline*V\n" +
+	"\bdeadline\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline*?\n" +
+	"\x04Role\x12\x14\n" +
+	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vROLE_ACTIVE\x10\x01\x12\x10\n" +
+	"\fROLE_STANDBY\x10\x02*V\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_APPLIED\x10\x01\x12\x11\n" +
@@ -2210,87 +2406,93 @@ func file_gwagent_v1_status_proto_rawDescGZIP() []byte {
 	return file_gwagent_v1_status_proto_rawDescData
 }
 
-var file_gwagent_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_gwagent_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_gwagent_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_gwagent_v1_status_proto_goTypes = []any{
-	(State)(0),                    // 0: gwagent.v1.State
-	(*Status)(nil),                // 1: gwagent.v1.Status
-	(*UplinkStatus)(nil),          // 2: gwagent.v1.UplinkStatus
-	(*NetworkStatus)(nil),         // 3: gwagent.v1.NetworkStatus
-	(*RefusedHost)(nil),           // 4: gwagent.v1.RefusedHost
-	(*RoutedSubnetStatus)(nil),    // 5: gwagent.v1.RoutedSubnetStatus
-	(*DrainingAddress)(nil),       // 6: gwagent.v1.DrainingAddress
-	(*HostOverLimit)(nil),         // 7: gwagent.v1.HostOverLimit
-	(*PoolStatus)(nil),            // 8: gwagent.v1.PoolStatus
-	(*AddressConflict)(nil),       // 9: gwagent.v1.AddressConflict
-	(*ReservationStatus)(nil),     // 10: gwagent.v1.ReservationStatus
-	(*ForwardStatus)(nil),         // 11: gwagent.v1.ForwardStatus
-	(*StaticNatStatus)(nil),       // 12: gwagent.v1.StaticNatStatus
-	(*FirewallRuleStatus)(nil),    // 13: gwagent.v1.FirewallRuleStatus
-	(*NamedHost)(nil),             // 14: gwagent.v1.NamedHost
-	(*DnsRecordStatus)(nil),       // 15: gwagent.v1.DnsRecordStatus
-	(*FlowLogStatus)(nil),         // 16: gwagent.v1.FlowLogStatus
-	(*DropCount)(nil),             // 17: gwagent.v1.DropCount
-	(*ConntrackStatus)(nil),       // 18: gwagent.v1.ConntrackStatus
-	(*Warning)(nil),               // 19: gwagent.v1.Warning
-	(*Activity)(nil),              // 20: gwagent.v1.Activity
-	(*Lease)(nil),                 // 21: gwagent.v1.Lease
-	(*Move)(nil),                  // 22: gwagent.v1.Move
-	(*Firewall)(nil),              // 23: gwagent.v1.Firewall
-	(*Dns)(nil),                   // 24: gwagent.v1.Dns
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*Network)(nil),               // 26: gwagent.v1.Network
-	(*Boot)(nil),                  // 27: gwagent.v1.Boot
-	(*DhcpOption)(nil),            // 28: gwagent.v1.DhcpOption
+	(Role)(0),                     // 0: gwagent.v1.Role
+	(State)(0),                    // 1: gwagent.v1.State
+	(*Status)(nil),                // 2: gwagent.v1.Status
+	(*PairStatus)(nil),            // 3: gwagent.v1.PairStatus
+	(*UplinkStatus)(nil),          // 4: gwagent.v1.UplinkStatus
+	(*NetworkStatus)(nil),         // 5: gwagent.v1.NetworkStatus
+	(*RefusedHost)(nil),           // 6: gwagent.v1.RefusedHost
+	(*RoutedSubnetStatus)(nil),    // 7: gwagent.v1.RoutedSubnetStatus
+	(*DrainingAddress)(nil),       // 8: gwagent.v1.DrainingAddress
+	(*HostOverLimit)(nil),         // 9: gwagent.v1.HostOverLimit
+	(*PoolStatus)(nil),            // 10: gwagent.v1.PoolStatus
+	(*AddressConflict)(nil),       // 11: gwagent.v1.AddressConflict
+	(*ReservationStatus)(nil),     // 12: gwagent.v1.ReservationStatus
+	(*ForwardStatus)(nil),         // 13: gwagent.v1.ForwardStatus
+	(*StaticNatStatus)(nil),       // 14: gwagent.v1.StaticNatStatus
+	(*FirewallRuleStatus)(nil),    // 15: gwagent.v1.FirewallRuleStatus
+	(*NamedHost)(nil),             // 16: gwagent.v1.NamedHost
+	(*DnsRecordStatus)(nil),       // 17: gwagent.v1.DnsRecordStatus
+	(*FlowLogStatus)(nil),         // 18: gwagent.v1.FlowLogStatus
+	(*DropCount)(nil),             // 19: gwagent.v1.DropCount
+	(*ConntrackStatus)(nil),       // 20: gwagent.v1.ConntrackStatus
+	(*Warning)(nil),               // 21: gwagent.v1.Warning
+	(*Activity)(nil),              // 22: gwagent.v1.Activity
+	(*Lease)(nil),                 // 23: gwagent.v1.Lease
+	(*Move)(nil),                  // 24: gwagent.v1.Move
+	(*Firewall)(nil),              // 25: gwagent.v1.Firewall
+	(*Dns)(nil),                   // 26: gwagent.v1.Dns
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*Network)(nil),               // 28: gwagent.v1.Network
+	(*Boot)(nil),                  // 29: gwagent.v1.Boot
+	(*DhcpOption)(nil),            // 30: gwagent.v1.DhcpOption
 }
 var file_gwagent_v1_status_proto_depIdxs = []int32{
-	2,  // 0: gwagent.v1.Status.uplink:type_name -> gwagent.v1.UplinkStatus
-	3,  // 1: gwagent.v1.Status.networks:type_name -> gwagent.v1.NetworkStatus
-	10, // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
-	11, // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
-	12, // 4: gwagent.v1.Status.static_nats:type_name -> gwagent.v1.StaticNatStatus
-	13, // 5: gwagent.v1.Status.firewall_rules:type_name -> gwagent.v1.FirewallRuleStatus
-	19, // 6: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
-	20, // 7: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
-	17, // 8: gwagent.v1.Status.drops:type_name -> gwagent.v1.DropCount
-	18, // 9: gwagent.v1.Status.conntrack:type_name -> gwagent.v1.ConntrackStatus
-	15, // 10: gwagent.v1.Status.dns_records:type_name -> gwagent.v1.DnsRecordStatus
-	23, // 11: gwagent.v1.Status.firewall:type_name -> gwagent.v1.Firewall
-	24, // 12: gwagent.v1.Status.dns:type_name -> gwagent.v1.Dns
-	25, // 13: gwagent.v1.Status.confirm_deadline:type_name -> google.protobuf.Timestamp
-	16, // 14: gwagent.v1.Status.flow_log:type_name -> gwagent.v1.FlowLogStatus
-	0,  // 15: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
-	0,  // 16: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
-	26, // 17: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
-	8,  // 18: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
-	6,  // 19: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
-	7,  // 20: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
-	8,  // 21: gwagent.v1.NetworkStatus.ipv6_pool:type_name -> gwagent.v1.PoolStatus
-	5,  // 22: gwagent.v1.NetworkStatus.routed_subnets:type_name -> gwagent.v1.RoutedSubnetStatus
-	4,  // 23: gwagent.v1.NetworkStatus.refused:type_name -> gwagent.v1.RefusedHost
-	25, // 24: gwagent.v1.RefusedHost.time:type_name -> google.protobuf.Timestamp
-	9,  // 25: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
-	25, // 26: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
-	0,  // 27: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
-	25, // 28: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
-	27, // 29: gwagent.v1.ReservationStatus.boot:type_name -> gwagent.v1.Boot
-	28, // 30: gwagent.v1.ReservationStatus.options:type_name -> gwagent.v1.DhcpOption
-	0,  // 31: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
-	0,  // 32: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
-	0,  // 33: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
-	14, // 34: gwagent.v1.FirewallRuleStatus.hosts:type_name -> gwagent.v1.NamedHost
-	0,  // 35: gwagent.v1.DnsRecordStatus.state:type_name -> gwagent.v1.State
-	25, // 36: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
-	25, // 37: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
-	25, // 38: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
-	25, // 39: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
-	22, // 40: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
-	25, // 41: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	4,  // 0: gwagent.v1.Status.uplink:type_name -> gwagent.v1.UplinkStatus
+	5,  // 1: gwagent.v1.Status.networks:type_name -> gwagent.v1.NetworkStatus
+	12, // 2: gwagent.v1.Status.reservations:type_name -> gwagent.v1.ReservationStatus
+	13, // 3: gwagent.v1.Status.forwards:type_name -> gwagent.v1.ForwardStatus
+	14, // 4: gwagent.v1.Status.static_nats:type_name -> gwagent.v1.StaticNatStatus
+	15, // 5: gwagent.v1.Status.firewall_rules:type_name -> gwagent.v1.FirewallRuleStatus
+	21, // 6: gwagent.v1.Status.warnings:type_name -> gwagent.v1.Warning
+	22, // 7: gwagent.v1.Status.activity:type_name -> gwagent.v1.Activity
+	19, // 8: gwagent.v1.Status.drops:type_name -> gwagent.v1.DropCount
+	20, // 9: gwagent.v1.Status.conntrack:type_name -> gwagent.v1.ConntrackStatus
+	17, // 10: gwagent.v1.Status.dns_records:type_name -> gwagent.v1.DnsRecordStatus
+	25, // 11: gwagent.v1.Status.firewall:type_name -> gwagent.v1.Firewall
+	26, // 12: gwagent.v1.Status.dns:type_name -> gwagent.v1.Dns
+	27, // 13: gwagent.v1.Status.confirm_deadline:type_name -> google.protobuf.Timestamp
+	18, // 14: gwagent.v1.Status.flow_log:type_name -> gwagent.v1.FlowLogStatus
+	3,  // 15: gwagent.v1.Status.pair:type_name -> gwagent.v1.PairStatus
+	0,  // 16: gwagent.v1.PairStatus.role:type_name -> gwagent.v1.Role
+	27, // 17: gwagent.v1.PairStatus.since:type_name -> google.protobuf.Timestamp
+	0,  // 18: gwagent.v1.PairStatus.peer_role:type_name -> gwagent.v1.Role
+	1,  // 19: gwagent.v1.UplinkStatus.state:type_name -> gwagent.v1.State
+	1,  // 20: gwagent.v1.NetworkStatus.state:type_name -> gwagent.v1.State
+	28, // 21: gwagent.v1.NetworkStatus.effective:type_name -> gwagent.v1.Network
+	10, // 22: gwagent.v1.NetworkStatus.pool:type_name -> gwagent.v1.PoolStatus
+	8,  // 23: gwagent.v1.NetworkStatus.draining:type_name -> gwagent.v1.DrainingAddress
+	9,  // 24: gwagent.v1.NetworkStatus.over_limit:type_name -> gwagent.v1.HostOverLimit
+	10, // 25: gwagent.v1.NetworkStatus.ipv6_pool:type_name -> gwagent.v1.PoolStatus
+	7,  // 26: gwagent.v1.NetworkStatus.routed_subnets:type_name -> gwagent.v1.RoutedSubnetStatus
+	6,  // 27: gwagent.v1.NetworkStatus.refused:type_name -> gwagent.v1.RefusedHost
+	27, // 28: gwagent.v1.RefusedHost.time:type_name -> google.protobuf.Timestamp
+	11, // 29: gwagent.v1.PoolStatus.conflicts:type_name -> gwagent.v1.AddressConflict
+	27, // 30: gwagent.v1.AddressConflict.until:type_name -> google.protobuf.Timestamp
+	1,  // 31: gwagent.v1.ReservationStatus.state:type_name -> gwagent.v1.State
+	27, // 32: gwagent.v1.ReservationStatus.move_deadline:type_name -> google.protobuf.Timestamp
+	29, // 33: gwagent.v1.ReservationStatus.boot:type_name -> gwagent.v1.Boot
+	30, // 34: gwagent.v1.ReservationStatus.options:type_name -> gwagent.v1.DhcpOption
+	1,  // 35: gwagent.v1.ForwardStatus.state:type_name -> gwagent.v1.State
+	1,  // 36: gwagent.v1.StaticNatStatus.state:type_name -> gwagent.v1.State
+	1,  // 37: gwagent.v1.FirewallRuleStatus.state:type_name -> gwagent.v1.State
+	16, // 38: gwagent.v1.FirewallRuleStatus.hosts:type_name -> gwagent.v1.NamedHost
+	1,  // 39: gwagent.v1.DnsRecordStatus.state:type_name -> gwagent.v1.State
+	27, // 40: gwagent.v1.Activity.last_drift_time:type_name -> google.protobuf.Timestamp
+	27, // 41: gwagent.v1.Lease.start_time:type_name -> google.protobuf.Timestamp
+	27, // 42: gwagent.v1.Lease.renew_time:type_name -> google.protobuf.Timestamp
+	27, // 43: gwagent.v1.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	24, // 44: gwagent.v1.Lease.move:type_name -> gwagent.v1.Move
+	27, // 45: gwagent.v1.Move.deadline:type_name -> google.protobuf.Timestamp
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_status_proto_init() }
@@ -2304,8 +2506,8 @@ func file_gwagent_v1_status_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_status_proto_rawDesc), len(file_gwagent_v1_status_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   22,
+			NumEnums:      2,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

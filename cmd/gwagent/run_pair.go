@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gwagent/gwagent/internal/agent"
+	"github.com/gwagent/gwagent/internal/mtls"
+	"github.com/gwagent/gwagent/internal/pair"
+)
+
+const maxPeers = 8
+
+// pairConfig has no peers if the agent stands alone.
+func (r *runner) pairConfig(socket string) (config pair.Config, err error) {
+	switch {
+	case len(r.peers) == 0 && r.onRole != "":
+		return config, errors.New("--on-role needs --peer")
+	case len(r.peers) == 0:
+		return config, nil
+	case len(r.peers) > maxPeers:
+		return config, fmt.Errorf("--peer is given %d times, and the limit is %d", len(r.peers), maxPeers)
+	case r.listen == "":
+		return config, errors.New("--peer needs --listen and the TLS flags: the state travels over the API's port, which is the same on both gateways")
+	}
+	for _, text := range r.peers {
+		addr, err := netip.ParseAddr(strings.TrimSpace(text))
+		addr = addr.Unmap()
+		if err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() && !(addr.Is4() && addr.IsLinkLocalUnicast()) {
+			return config, fmt.Errorf("--peer %q is not another machine's address, such as 192.0.2.2", text)
+		}
+		if slices.Contains(config.Peers, addr) {
+			return config, fmt.Errorf("--peer %s is given twice", addr)
+		}
+		config.Peers = append(config.Peers, addr)
+	}
+	config.TLS = func() (*tls.Config, error) { return mtls.Client(r.cert, r.key, r.clientCA, "") }
+	config.OnRole = r.onRole
+	if strings.Contains(r.onRole, "/") { // it runs in another directory
+		config.OnRole, err = filepath.Abs(r.onRole)
+	}
+	config.Dir = socket + ".pair"
+	return config, errors.Join(err, config.Check())
+}
+
+// untilLeft returns a context that outlasts ctx by the time that the agent needs to hand its role over.
+func untilLeft(ctx context.Context, a *agent.Agent) (context.Context, context.CancelFunc) {
+	longer, stop := context.WithCancel(context.WithoutCancel(ctx))
+	context.AfterFunc(ctx, func() {
+		if a.Member() != nil {
+			a.Member().Leave(longer)
+		}
+		stop()
+	})
+	return longer, stop
+}
