@@ -18,7 +18,7 @@ import (
 // pairOnDisk runs two agents with wideSpec(parts...).
 func pairOnDisk(b *testing.B, parts ...proto.Message) *Pair {
 	b.Helper()
-	p := NewBarePair(b)
+	p := NewPair(b)
 	for _, m := range p.Members {
 		m.StateDir = filepath.Join(dirOnDisk(b), "state")
 		m.Join()
@@ -63,6 +63,8 @@ func BenchmarkFailover(b *testing.B) {
 		var silences series
 		b.Run(fault.name, func(b *testing.B) {
 			p := pairOnDisk(b, CrowdedForward, &pb.Forward{Name: "ssh", PublicPort: "2023", PrivateIp: "10.77.0.20", PrivatePort: "22"})
+			active, _ := p.Settles()
+			active.OpenFlows(fault.flows, 5400)
 			sessions := startSessions(p)
 			for range fullOrQuick(9, 1) {
 				silences.add(longestSilence(p, sessions, fault))
@@ -103,9 +105,6 @@ func longestSilence(p *Pair, sessions []*lab.Echoes, fault pairFault) float64 {
 		return worst
 	}
 	active, standby := p.Settles()
-	if missing := fault.flows - active.FlowCount(); missing > 0 {
-		active.OpenFlows(missing, 5400)
-	}
 	Eventually(p.T, "the standby has the flows", func() bool { return strings.Count(standby.CopiedFlows(), "\n") >= fault.flows })
 	longest()
 
@@ -125,8 +124,8 @@ func BenchmarkPairedWrite(b *testing.B) {
 	for port := range 10_000 {
 		many.Forwards = append(many.Forwards, ForwardOnPort(10_000+port))
 	}
+	port := 30_000
 	writes := func(name string, gw *Gateway, isPaired bool) *series {
-		port := 30_000
 		return &series{name: name, take: func() float64 {
 			port++
 			var response *pb.UpdateResponse
@@ -135,12 +134,22 @@ func BenchmarkPairedWrite(b *testing.B) {
 			return took
 		}}
 	}
-	active, standby := pairOnDisk(b, many).Settles()
-	alone := agentGateway(b, many)
-	all := []*series{writes("one gateway", alone, false), writes("the active", active.Gateway, true), writes("the standby", standby.Gateway, true)}
-	interleave(fullOrQuick(101, 3), all...)
+	active, standby := pairOnDisk(b, many, CrowdedForward).Settles()
+	active.OpenFlows(100, 5400)
+	busy := NewGateway(b)
+	busy.StateDir = filepath.Join(dirOnDisk(b), "state")
+	busy.Start()
+	putSpec(busy, wideSpec(many, CrowdedForward))
+	busy.OpenFlows(100, 5400)
+
+	alone := writes("one gateway", busy, false)
+	idle := writes("one without any flow", agentGateway(b, many), false) // it skips the walk of conntrack, which a pair never can
+	atActive := writes("the active", active.Gateway, true)
+	atStandby := writes("the standby", standby.Gateway, true)
+	interleave(fullOrQuick(101, 3), alone, idle, atActive, atStandby)
 
 	results := newResults(b)
-	results.row("Update of 1 forward among 10,000, ms: at the active", all[1], all[0], atMostTimes(2))
-	results.row("    at the standby", all[2], all[0], goal{})
+	results.row("Update of 1 forward among 10,000, with 100 live flows, ms: at the active", atActive, alone, atMostTimes(2))
+	results.row("", atActive, idle, goal{})
+	results.row("    at the standby", atStandby, alone, goal{})
 }

@@ -44,22 +44,11 @@ type Member struct {
 // NewPair boots both machines, with no agent yet.
 func NewPair(t testing.TB) *Pair {
 	t.Helper()
-	p := NewBarePair(t)
-	p.Outside = newHost(t, p.Lab.Outside)
-	p.Outside.ServeDNS(lab.Resolver)
-	for _, m := range p.Members {
-		m.Outside = p.Outside
-	}
-	return p
-}
-
-// NewBarePair is NewPair with an outside that records nothing.
-func NewBarePair(t testing.TB) *Pair {
-	t.Helper()
 	l, err := lab.NewPair()
 	Check(t, err)
 	t.Cleanup(l.Close)
-	p := &Pair{T: t, Lab: l, CA: testca.New(t), Outside: &Host{Host: l.Outside, T: t}}
+	p := &Pair{T: t, Lab: l, CA: testca.New(t), Outside: newHost(t, l.Outside)}
+	p.Outside.ServeDNS(lab.Resolver)
 	for number := range p.Members {
 		m := &Member{Gateway: gatewayIn(t, new(*l.Lab)), pair: p, Number: number}
 		m.Outside = p.Outside
