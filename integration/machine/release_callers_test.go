@@ -29,6 +29,9 @@ type facts map[string]string
 // unreliable matches the paths of what is meant for people, or differs from run to run.
 var unreliable = regexp.MustCompile(`\.(message|store_id|agent_version|activity|conntrack|drops|warnings|\w+_time|\w*deadline)(\.|$)`)
 
+// addedSince matches what a release leaves empty because it came later.
+var addedSince = regexp.MustCompile(`(status\.(dns|firewall)|\.effective\.dns|response\.effects|\.changes\.\d+\.fields)$`)
+
 func (f facts) add(path string, value any) {
 	switch value := value.(type) {
 	case map[string]any:
@@ -36,9 +39,15 @@ func (f facts) add(path string, value any) {
 			f.add(path+"."+key, inner)
 		}
 	case []any:
-		f.add(path+".length", len(value))
+		if len(value) > 0 || !addedSince.MatchString(path) {
+			f.add(path+".length", len(value))
+		}
 		for i, inner := range value {
 			f.add(fmt.Sprint(path, ".", i), inner)
+		}
+	case nil:
+		if !addedSince.MatchString(path) {
+			f[path] = "absent"
 		}
 	default:
 		if !unreliable.MatchString(path) || strings.Contains(path, ".dhcp.") {
@@ -136,6 +145,8 @@ func runScript(t *testing.T, gw *Gateway, program string, files []string) facts 
 	command("explain", "--json", "--protocol", "tcp", "--from", "198.51.100.7", "--to", "203.0.113.10:2023")
 	command("apply", "--expected-generation", "1", "-f", gw.File("other.yaml", "uplink: {interface: wan0}"))
 	command("diff", "--exit-code", "-f", gw.File("got.yaml", command("get")))
+	current := fmt.Sprintf("generation %d\n", gw.Spec().GetGeneration())
+	Eventually(t, "the metrics have caught up", func() bool { return strings.Contains(gw.Scrape(), current) })
 	for _, series := range metricLine.FindAllString(gw.Scrape(), -1) {
 		if !strings.Contains(series, "version=") {
 			seen["the metric "+series] = "there"
@@ -158,6 +169,7 @@ func clearNewerFields(spec *pb.Spec) {
 		spec.Dns = &pb.Dns{Upstreams: dns.GetUpstreams()}
 	}
 	spec.DnsRecords = nil
+	spec.FlowLog = nil
 	spec.Forwards = slices.DeleteFunc(spec.GetForwards(), func(f *pb.Forward) bool { return strings.HasPrefix(f.GetName(), "routed") })
 	for _, n := range spec.GetNetworks() {
 		n.RoutedSubnets = nil
@@ -175,6 +187,7 @@ func clearNewerFields(spec *pb.Spec) {
 		return strings.HasPrefix(entry, "network:") || strings.HasPrefix(entry, "reservation:")
 	}
 	for _, r := range spec.GetFirewallRules() {
+		r.Log = false
 		r.Direction = strings.Replace(r.GetDirection(), "local", "ingress", 1)
 		r.Sources = slices.DeleteFunc(slices.Clone(r.GetSources()), isName)
 		r.Destinations = slices.DeleteFunc(slices.Clone(r.GetDestinations()), isName)
@@ -238,12 +251,34 @@ func answerTo(t *testing.T, gw *Gateway, request *pb.UpdateRequest) (facts, erro
 	seen := facts{"the code": status.Code(err).String()}
 	if violations := violationsIn(err); len(violations) <= 10 { // a longer list may be cut short
 		for _, v := range violations {
-			seen[fmt.Sprintf("the violation %s of %s and %q", v.GetReason(), v.GetPath(), v.GetOtherPath())] = "there"
+			// The first release could report it on a resource that the update left alone. That is now its other path.
+			for _, path := range []string{v.GetPath(), cmp.Or(v.GetOtherPath(), v.GetPath())} {
+				seen[fmt.Sprintf("a violation %s that names %s", v.GetReason(), path)] = "there"
+			}
 		}
 	}
 	if err == nil {
+		s := response.GetStatus()
+		s.Networks = changedOrFailed(response, "networks", s.GetNetworks())
+		s.Reservations = changedOrFailed(response, "reservations", s.GetReservations())
+		s.Forwards = changedOrFailed(response, "forwards", s.GetForwards())
+		s.StaticNats = changedOrFailed(response, "static_nats", s.GetStaticNats())
+		s.FirewallRules = changedOrFailed(response, "firewall_rules", s.GetFirewallRules())
 		seen.addMessage(t, "the response", response)
 		seen.addMessage(t, "the status", gw.Status())
 	}
 	return seen, err
+}
+
+type resourceStatus interface {
+	GetName() string
+	GetState() pb.State
+}
+
+// changedOrFailed leaves out of a reply's list what was upserted with no change, which the first release did not list.
+func changedOrFailed[S resourceStatus](response *pb.UpdateResponse, kind string, list []S) []S {
+	return slices.DeleteFunc(list, func(s S) bool {
+		isChanged := slices.ContainsFunc(response.GetChanges(), func(c *pb.Change) bool { return c.GetPath() == kind+"["+s.GetName()+"]" })
+		return !isChanged && s.GetState() != pb.State_STATE_FAILED
+	})
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protojson"
+
 	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -31,7 +33,9 @@ func TestAnUpgradeFromEachReleaseLosesNoTraffic(t *testing.T) {
 		current := gw.Program
 		gw.Program = installRelease(gw, release)
 		gw.Start()
-		_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: everything(t)})
+		recorded := &pb.GetSpecResponse{} // which has every field that the release knows, and no later one
+		Check(t, protojson.Unmarshal(readRecorded(t, release, "spec.json"), recorded))
+		_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: recorded.GetSpec()})
 		Check(t, err)
 		gw.Update(&pb.UpdateRequest{Delete: &pb.ResourceNames{ // all that is pending
 			Networks: []string{"absent"}, Forwards: []string{"no-network", "no-address"}, StaticNats: []string{"no-network"},
