@@ -50,6 +50,7 @@ func (h *Host) AddAddresses(wanted []plan.Address) error {
 		}
 	}
 
+	h.changes.raise() // the kernel sends the event of a new IPv6 address later, from a work queue
 	if err := h.Refresh(); err != nil {
 		return err
 	}
