@@ -88,13 +88,15 @@ type post struct {
 	isSound  bool
 }
 
-// posts goes only by what a standby can know too, so that the two can be compared.
+// posts goes only by what a standby can know too, so that the two can be compared. If it counted an
+// address that the kernel refuses, each of two like machines would yield to the other without end.
 func (r *Result) posts() []post {
 	isRouted := !slices.ContainsFunc(r.wayOut[spec.IPv4], func(p *problem.Problem) bool { return p.Reason == problem.NoDefaultRoute })
 	uplink := r.machine.Link(r.Uplink.Link.Index)
-	posts := []post{{spec.KindUplink.String(), uplink, r.Uplink.Primary, uplink.Carrier && r.Uplink.Problem == nil && isRouted}}
-	for _, n := range r.Networks {
-		posts = append(posts, post{n.Spec.Path(), n.Link, n.Spec.Address, n.Link.Carrier && !n.Problem.IsFailure()})
+	posts := []post{{spec.KindUplink.String(), uplink, r.Uplink.Primary, uplink.Carrier && isRouted && r.InForce() && !r.plan.Uplink.Problem.IsFailure()}}
+	for _, n := range r.plan.Networks {
+		link := r.machine.Link(n.On.Index)
+		posts = append(posts, post{n.Path(), link, n.Address, link.Carrier && r.InForce() && !n.Problem.IsFailure()})
 	}
 	return posts
 }

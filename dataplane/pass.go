@@ -65,7 +65,7 @@ func (p *pass) run() error {
 		return err
 	}
 	uplink, public := p.host.Machine().PublicAddresses(p.Delta.New.Uplink())
-	p.uplinkErr = p.host.RemoveAddresses(keptOn(uplink, public))
+	p.uplinkErr = p.host.RemoveAddresses(keptOn(uplink, p.host.Machine().BehindTheSystems(public, p.pair)))
 
 	// The rules are made for the public addresses that are about to come.
 	missing := p.host.Machine().Missing(public)

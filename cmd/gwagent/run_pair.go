@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -29,11 +30,16 @@ func (r *runner) pairConfig(socket string) (config pair.Config, err error) {
 	case r.listen == "":
 		return config, errors.New("--peer needs --listen and the TLS flags: the state travels over the API's port, which is the same on both gateways")
 	}
+	own, _ := net.InterfaceAddrs() // without them, only this check is lost
 	for _, text := range r.peers {
 		addr, err := netip.ParseAddr(strings.TrimSpace(text))
 		addr = addr.Unmap()
-		if err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() && !(addr.Is4() && addr.IsLinkLocalUnicast()) {
+		isUnicast := addr.IsGlobalUnicast() || addr.Is4() && addr.IsLinkLocalUnicast()
+		if err != nil || addr.Zone() != "" || !isUnicast {
 			return config, fmt.Errorf("--peer %q is not another machine's address, such as 192.0.2.2", text)
+		}
+		if slices.ContainsFunc(own, func(a net.Addr) bool { return strings.HasPrefix(a.String(), addr.String()+"/") }) {
+			return config, fmt.Errorf("--peer %s is this machine's own address; give the other one's", addr)
 		}
 		if slices.Contains(config.Peers, addr) {
 			return config, fmt.Errorf("--peer %s is given twice", addr)

@@ -189,4 +189,5 @@ func (m *Member) Leave(ctx context.Context) {
 	if s, _ := m.look(); s.phase == active && s.isReachable {
 		pause(ctx, 2*reportInterval) // for the peer to hear that the addresses stay
 	}
+	m.finishHook(ctx)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"regexp"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,10 +29,13 @@ const (
 	sendAllFlows command = "-B"
 	purgeKernel  command = "-t" // in a few seconds, unless a commit comes first
 	askForFlows  command = "-n"
+	showCounters command = "-s"
 
 	// commandPatience is enough to commit half a million flows. A takeover does not wait longer.
 	commandPatience = 10 * time.Second
 	startPoll       = 20 * time.Millisecond
+	// hearingInterval is well above the second after which an idle conntrackd says that it is alive.
+	hearingInterval = 3 * time.Second
 )
 
 func (m *Member) runConntrackd(ctx context.Context) { m.supervise(ctx, conntrackd, m.syncFlows) }
@@ -54,11 +59,12 @@ func (m *Member) syncFlows(ctx context.Context, paths []path) error {
 	}
 
 	ctx, stop := context.WithCancel(ctx)
-	var starting sync.WaitGroup
-	starting.Go(func() { m.awaitConntrackd(ctx) })
+	var helpers sync.WaitGroup
+	helpers.Go(func() { m.awaitConntrackd(ctx) })
+	helpers.Go(func() { m.checkHearing(ctx) })
 	err := m.serve(ctx, "conntrackd", "-C", here+"/conntrackd.conf")
 	stop()
-	starting.Wait()
+	helpers.Wait()
 	m.update(func(s *situation) { s.syncsFlows = false })
 	return err
 }
@@ -83,6 +89,26 @@ func (m *Member) awaitConntrackd(ctx context.Context) {
 			m.tellConntrackd(ctx, sendAllFlows)
 		}
 		return
+	}
+}
+
+var bytesReceived = regexp.MustCompile(`(\d+) Bytes recv`)
+
+// checkHearing finds a conntrackd that gets nothing from a peer whose own has been running all the while.
+func (m *Member) checkHearing(ctx context.Context) {
+	defer m.update(func(s *situation) { s.missesFlows = false })
+	var last string
+	for ctx.Err() == nil {
+		_, peerWasAway := m.awaitWithin(ctx, hearingInterval, func(s situation) bool { return !s.isReachable || !s.peer.isReady })
+		var counters strings.Builder
+		if peerWasAway || m.executeInto(ctx, &counters, "conntrackd", "-C", here+"/conntrackd.conf", string(showCounters)) != nil {
+			last = ""
+			pause(ctx, reportInterval)
+			continue
+		}
+		received := bytesReceived.FindString(counters.String())
+		m.update(func(s *situation) { s.missesFlows = received != "" && received == last })
+		last = received
 	}
 }
 

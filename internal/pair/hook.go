@@ -6,8 +6,9 @@ import (
 )
 
 const (
-	hookPatience = time.Minute
-	hookPause    = 2 * time.Second
+	hookPatience       = time.Minute
+	hookPatienceAtStop = 10 * time.Second
+	hookPause          = 2 * time.Second
 )
 
 func (s situation) roleName() string {
@@ -17,27 +18,47 @@ func (s situation) roleName() string {
 	return "active"
 }
 
-// runHook tells the operator's program of the first role and of each change, one at a time. After a failure it tries again.
+// hookNews is what the operator's program is to hear of. An active's runs again after a
+// split, since the loser's may have had the cloud send the addresses there.
+type hookNews struct {
+	role      string
+	rivalries int
+}
+
+func (s situation) hookNews() hookNews {
+	if s.roleName() == "standby" {
+		return hookNews{role: "standby"}
+	}
+	return hookNews{"active", s.rivalries}
+}
+
+func (s situation) isHookDue() bool { return s.hookNews() != s.hookHasHeard }
+
+// runHook runs the operator's program for the first role and for each change, one at a time. After a failure it tries again.
 func (m *Member) runHook(ctx context.Context) {
-	told := ""
 	for m.OnRole != "" {
-		s, ok := m.await(ctx, func(s situation) bool { return s.roleName() != told })
+		s, ok := m.await(ctx, situation.isHookDue)
 		if !ok {
 			return
 		}
-		role := s.roleName()
+		news := s.hookNews()
+		m.update(func(s *situation) { s.hookHasHeard = hookNews{} })
 		patient, cancel := context.WithTimeout(ctx, hookPatience)
-		err := m.execute(patient, m.OnRole, role)
+		err := m.execute(patient, m.OnRole, news.role)
 		cancel()
 		if err == nil {
-			told = role
+			m.update(func(s *situation) { s.hookHasHeard = news })
 			continue
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		told = ""
 		m.noteFailure(hook, err)
-		m.awaitWithin(ctx, hookPause, func(s situation) bool { return s.roleName() != role })
+		m.awaitWithin(ctx, hookPause, func(s situation) bool { return s.hookNews() != news })
 	}
+}
+
+// finishHook lets the program hear of the last change before the agent stops.
+func (m *Member) finishHook(ctx context.Context) {
+	m.awaitWithin(ctx, hookPatienceAtStop, func(s situation) bool { return m.OnRole == "" || !s.isHookDue() })
 }

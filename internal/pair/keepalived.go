@@ -62,7 +62,10 @@ func (m *Member) readResults(results *os.File) {
 		switch {
 		case len(words) < 3 || words[0] != "INSTANCE":
 		case words[2] == "MASTER_RX_LOWER_PRI": // a split has healed, and this side has won
-			m.update(func(s *situation) { s.announcements++ })
+			m.update(func(s *situation) {
+				s.announcements++
+				s.rivalries++
+			})
 		case words[1] != `"path0"`: // the others are in step with it
 		case words[2] == "STOP":
 			m.update(func(s *situation) { s.elect("") })

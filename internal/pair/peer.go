@@ -87,6 +87,9 @@ func (s *situation) hear(r report) {
 		s.sharesLeases = false
 		s.announcements++ // it may have been active meanwhile
 	}
+	if s.phase == active && s.isReachable && s.peer.isActive && !r.isActive {
+		s.rivalries++
+	}
 	if !isNew && s.peer.lineage.Supersedes(r.lineage) { // the reply to a PutSpec has overtaken it
 		r.lineage = s.peer.lineage
 	}

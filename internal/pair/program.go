@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,6 +80,11 @@ func (m *Member) noteFailure(p program, err error) {
 
 // execute runs a program in the member's directory until it ends, or ctx does. An error has the last that it printed.
 func (m *Member) execute(ctx context.Context, name string, args ...string) error {
+	return m.executeInto(ctx, io.Discard, name, args...)
+}
+
+// executeInto is execute for a program whose output is needed.
+func (m *Member) executeInto(ctx context.Context, stdout io.Writer, name string, args ...string) error {
 	// The kernel sends Pdeathsig when the thread ends that has started the program.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -87,7 +93,7 @@ func (m *Member) execute(ctx context.Context, name string, args ...string) error
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = m.Dir
 	cmd.Env = append(cmd.Environ(), "NOTIFY_SOCKET=") // both programs would speak to systemd in the agent's name
-	cmd.Stdout = &output
+	cmd.Stdout = io.MultiWriter(stdout, &output)
 	cmd.Stderr = &output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setpgid: true} // so a Ctrl-C is the agent's alone
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }

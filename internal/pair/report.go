@@ -19,6 +19,7 @@ type report struct {
 	isActive, isElected, isReady bool
 	rank                         uint32
 	holdsAddresses, isFenced     bool
+	servesAlone, missesFlows     bool
 
 	lacks           []string
 	lacksGeneration uint64
@@ -37,6 +38,7 @@ func (s situation) encodeReport() *wire.WatchResponse {
 		Ready: s.isReady() && !s.isLeaving, HoldsAddresses: s.fence.HoldsAddresses, Fenced: s.fence.IsUp,
 		Lacks: s.lacks, LacksGeneration: s.lacksGeneration, Lineage: encodeLineage(s.lineage), Refusal: s.refusal,
 		StandbyInSync: s.phase != standby && s.isInSync(), LeasesBehind: uint64(s.leasesBehind),
+		ServesAlone: s.unfitSpec != nil, MissesFlows: s.missesFlows,
 	}
 	for _, mac := range s.macs {
 		r.Macs = append(r.Macs, mac[:])
@@ -53,6 +55,7 @@ func decodeReport(w *wire.WatchResponse, now time.Time) report {
 		isReady: w.GetReady(), holdsAddresses: w.GetHoldsAddresses(), isFenced: w.GetFenced(),
 		lacks: w.GetLacks(), lacksGeneration: w.GetLacksGeneration(), lineage: decodeLineage(w.GetLineage()), refusal: w.GetRefusal(),
 		standbyIsInSync: w.GetStandbyInSync(), leasesBehind: int(w.GetLeasesBehind()),
+		servesAlone: w.GetServesAlone(), missesFlows: w.GetMissesFlows(),
 	}
 	for _, mac := range w.GetMacs() {
 		if len(mac) == len(spec.MAC{}) {

@@ -15,6 +15,8 @@ const (
 	outclassedTime = 300 * time.Millisecond
 	// electionPatience is how long a standby waits for a keepalived that does not run.
 	electionPatience = 5 * time.Second
+	// abstentionTime lets the keepalived of an active win back an election that it has missed.
+	abstentionTime = time.Second
 )
 
 // move is what to do about the role.
@@ -49,7 +51,7 @@ func (s situation) decideAsStandby() decision {
 	isFresh := s.hearsPeer()
 	isElected := s.election == master || s.election == "" && s.hasLasted(s.electionSince, electionPatience)
 	switch {
-	case s.unfitSpec != nil:
+	case s.unfitSpec != nil && !s.hasFitActive():
 		return decision{promote, "its spec is not for a pair"}
 	case !isElected || !s.competes() || s.awaitsState():
 		return decision{}
@@ -68,11 +70,15 @@ func (s situation) decideAsStandby() decision {
 }
 
 func (s situation) decideAsActive() decision {
-	isOutvoted := s.election == backup && (s.wasOutvoted || s.hasLasted(s.electionSince, electionTime))
+	// A keepalived that starts also loses to a standby's, which may have an old spec and soon abstains.
+	isNotElected := s.election == backup && s.hasLasted(s.electionSince, electionTime)
+	isOutvoted := s.election == backup && (s.wasOutvoted || s.hasLasted(s.electionSince, electionPatience))
 	hasLostALink := !isSubset(s.lacks, s.lackedAtFirst)
 	switch {
 	case s.fence.HasLapsed:
 		return decision{demote, "it has stalled, and its addresses have expired"}
+	case s.unfitSpec != nil && s.hasFitActive():
+		return decision{demote, "the peer serves a pair's spec"}
 	case s.unfitSpec != nil:
 		return decision{}
 	case s.lineage.Generation == 0 && s.isReachable && !s.mayStartEmpty():
@@ -89,6 +95,8 @@ func (s situation) decideAsActive() decision {
 		return decision{}
 	case isOutvoted && !s.isReachable:
 		return decision{demote, "the peer is elected"}
+	case isNotElected && !s.isReachable:
+		return decision{demoteIfReplaced, "the peer is elected, and has taken over"}
 	case hasLostALink && !s.heard.IsZero():
 		return decision{demoteIfReplaced, "it has lost a link, and the peer has taken over"}
 	default:
@@ -98,10 +106,18 @@ func (s situation) decideAsActive() decision {
 
 // losesToPeer goes by the election if that has one winner, as it has unless VRRP is blocked.
 func (s situation) losesToPeer() bool {
+	if s.peer.servesAlone {
+		return s.isBehind()
+	}
 	if isElected := s.election == master; isElected != s.peer.isElected {
 		return !isElected
 	}
 	return s.rank() < s.peer.rank
+}
+
+// hasFitActive reports whether the peer serves a pair's spec, which this member's does not supersede.
+func (s situation) hasFitActive() bool {
+	return s.isReachable && s.peer.isActive && !s.peer.servesAlone && !s.lineage.Supersedes(s.peer.lineage)
 }
 
 // isOutclassed reports whether the standby can serve all that this active does, and more.
@@ -122,7 +138,7 @@ func (s situation) competes() bool {
 	switch {
 	case s.phase != standby:
 		return !s.yieldsVote
-	case s.isLeaving:
+	case s.isLeaving || s.wasBlockedWithin(abstentionTime):
 		return false
 	case s.lineage.Generation == 0 && !s.mayStartEmpty():
 		return false

@@ -32,6 +32,17 @@ func elected(s *situation) { s.election = master }
 
 func outvoted(s *situation) { s.election = backup }
 
+func outvotedFor(d time.Duration) event {
+	return func(s *situation) {
+		s.election = backup
+		s.electionSince = s.time.Add(-d)
+	}
+}
+
+func unfit(s *situation) { s.unfitSpec = errors.New("no primary") }
+
+func peerUnfit(s *situation) { s.peer.servesAlone = true }
+
 func peerElected(s *situation) { s.peer.isElected = true }
 
 func peerActive(s *situation) { s.peer.isActive = true }
@@ -51,7 +62,7 @@ func peerSilent(s *situation) { s.heard = s.time.Add(-400 * time.Millisecond) }
 
 func empty(s *situation) { s.lineage = store.Lineage{} }
 
-func lacks(path string) event { return func(s *situation) { s.lacks = []string{path} } }
+func lacksUplink(s *situation) { s.lacks = []string{"uplink"} }
 
 func peerLacks(path string) event { return func(s *situation) { s.peer.lacks = []string{path} } }
 
@@ -79,19 +90,26 @@ func TestWhoIsActive(t *testing.T) {
 		{"its last write is still on its way", standby, []event{peerLetsGo, peerAhead, elected}, stay},
 		{"an empty machine has not heard its peer", standby, []event{empty, peerGone, elected}, stay},
 		{"the standby is the one that is cut off", standby, []event{peerGone, elected, func(s *situation) { s.lacksAll = true }}, stay},
-		{"a spec that is not for a pair", standby, []event{func(s *situation) { s.unfitSpec = errors.New("no primary") }}, promote},
+		{"a spec that is not for a pair", standby, []event{unfit, peerGone}, promote},
+		{"the same, beside a pair's active", standby, []event{unfit}, stay},
 
 		{"the standby has gone", active, []event{peerGone}, stay},
-		{"the active has just lost a link", active, []event{lacks("uplink")}, stay},
-		{"and it stays away", active, []event{lacks("uplink"), lasts}, yield},
-		{"both have lost it", active, []event{peerLacks("uplink"), lacks("uplink"), lasts}, stay},
-		{"each has lost another", active, []event{peerLacks("networks[app]"), lacks("uplink"), lasts}, stay},
-		{"the fitter standby is out of sync", active, []event{func(s *situation) { s.peer.refusal = "a later format" }, lacks("uplink"), lasts}, stay},
-		{"the lost link was the path too", active, []event{peerGone, lacks("uplink")}, demoteIfReplaced},
+		{"the active has just lost a link", active, []event{lacksUplink}, stay},
+		{"and it stays away", active, []event{lacksUplink, lasts}, yield},
+		{"both have lost it", active, []event{peerLacks("uplink"), lacksUplink, lasts}, stay},
+		{"each has lost another", active, []event{peerLacks("networks[app]"), lacksUplink, lasts}, stay},
+		{"the fitter standby is out of sync", active, []event{func(s *situation) { s.peer.refusal = "a later format" }, lacksUplink, lasts}, stay},
+		{"the lost link was the path too", active, []event{peerGone, lacksUplink}, demoteIfReplaced},
 		{"its addresses have expired", active, []event{func(s *situation) { s.fence.HasLapsed = true }}, demote},
 		{"it wins after a split", active, []event{peerActive}, stay},
 		{"it loses after a split", active, []event{peerActive, peerElected, outvoted}, demote},
 		{"both are elected, and it was there first", active, []event{peerActive, peerElected, func(s *situation) { s.peer.rank = 21 }}, stay},
+		{"its keepalived has just started, and the state's path is cut", active, []event{peerGone, outvotedFor(2 * time.Second)}, demoteIfReplaced},
+		{"and the peer stays elected", active, []event{peerGone, outvotedFor(time.Minute)}, demote},
+		{"it serves alone, beside a pair's active", active, []event{unfit, peerActive}, demote},
+		{"both serve alone", active, []event{unfit, peerActive, peerUnfit}, stay},
+		{"the one that serves alone is elected", active, []event{peerActive, peerUnfit, peerElected, outvoted}, stay},
+		{"the one that serves alone is ahead", active, []event{peerActive, peerUnfit, peerAhead}, demote},
 		{"the standby is elected", active, []event{peerElected, outvoted}, yield},
 	} {
 		s := settled(c.role)

@@ -48,6 +48,7 @@ type situation struct {
 	wasOutvoted   bool // keepalived has gone from master to backup
 	winsTies      bool
 	syncsFlows    bool // conntrackd runs
+	missesFlows   bool // but does not hear the peer's
 	fence         dataplane.FenceState
 
 	lineage   store.Lineage
@@ -76,6 +77,8 @@ type situation struct {
 	blockedAt                                           time.Time // when ARP last found the addresses elsewhere
 
 	announcements int // rises when the neighbours may have learnt another MAC
+	rivalries     int // rises when a second active has lost to this one
+	hookHasHeard  hookNews
 	failures      [programCount]failure
 }
 
@@ -110,12 +113,19 @@ func (s *situation) review() {
 	holds(&s.bothElectedSince, s.isReachable && s.election == master && s.peer.isElected)
 	holds(&s.peerUnreadySince, s.isReachable && !s.peer.isReady)
 	s.isSettled = s.isSettled || s.phase == active && s.isReachable && !s.peer.isActive
+	if s.isReachable && s.lineage.Equal(s.peer.lineage) {
+		s.refusal = ""
+	}
 	s.isStalled = s.isStalled && s.isReachable && !s.peer.lineage.Contains(s.lineage)
 	s.lackedAtFirst = slices.DeleteFunc(slices.Clone(s.lackedAtFirst), func(path string) bool { return !slices.Contains(s.lacks, path) })
 }
 
 func (s situation) hasLasted(since time.Time, d time.Duration) bool {
 	return !since.IsZero() && s.time.Sub(since) >= d
+}
+
+func (s situation) wasBlockedWithin(d time.Duration) bool {
+	return !s.blockedAt.IsZero() && !s.hasLasted(s.blockedAt, d)
 }
 
 func (s situation) isReady() bool { return s.election != "" && s.syncsFlows }

@@ -49,7 +49,7 @@ func (m *Member) Stored(state store.State) {
 	if state.Gateway != nil {
 		unfit = spec.Unchanged(state.Gateway).CheckForPair(false)
 	}
-	m.update(func(s *situation) {
+	m.update(func(*situation) {
 		m.steps = nil
 		m.setState(state, unfit)
 	})
@@ -138,7 +138,7 @@ func (m *Member) Replicated(ctx context.Context, written store.Lineage, took tim
 
 func (s situation) hasSpecToSend() bool {
 	isRival := s.phase == standby && s.peer.isActive && !s.peer.lineage.Unconfirmed && s.lineage.ForksFrom(s.peer.lineage)
-	return s.isReachable && s.unfitSpec == nil && (s.lineage.Supersedes(s.peer.lineage) || isRival)
+	return s.isReachable && (s.unfitSpec == nil && s.lineage.Supersedes(s.peer.lineage) || isRival)
 }
 
 func (m *Member) sendSpec(ctx context.Context) {

@@ -2,6 +2,7 @@ package pair
 
 import (
 	"cmp"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/gwagent/gwagent/dataplane"
 	"github.com/gwagent/gwagent/internal/problem"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -46,7 +48,7 @@ func (s situation) status(peer netip.Addr) Status {
 	out := &pb.PairStatus{
 		Role: roleOf(s.roleName() == "active"), Since: timestamppb.New(s.since), Peer: peer.String(), PeerReachable: s.isReachable,
 		// Until the fence is up, the standby would not take over from an agent that freezes.
-		InSync:       s.isInSync() && s.isReady() && (s.fence.IsUp || !s.wantsFence()),
+		InSync:       s.isInSync() && s.isReady() && !s.losesFlows() && (s.fence.IsUp || !s.wantsFence()),
 		LeasesBehind: uint64(s.leasesBehind),
 	}
 	if !s.heard.IsZero() {
@@ -76,7 +78,7 @@ func (s situation) warnings(peer netip.Addr) (found []*problem.Problem) {
 	case s.isInSync() && s.standbyLacks() != "":
 		warn(problem.StandbyCannotServe, "%s", s.standbyLacks())
 	}
-	if s.phase == standby && !s.blockedAt.IsZero() && !s.hasLasted(s.blockedAt, 4*askInterval) {
+	if s.phase == standby && s.wasBlockedWithin(3*abstentionTime) {
 		warn(problem.AddressesTaken, "this gateway stays standby, since another machine answers for the floating addresses")
 	}
 	if s.hasLasted(s.bothElectedSince, blockedElectionTime) {
@@ -103,10 +105,15 @@ func (s situation) whyNotInSync() string {
 		return "each gateway has taken writes that the other lacks, and the active's will stay"
 	case s.hasLasted(s.peerUnreadySince, startTime):
 		return "the peer's keepalived or conntrackd does not run"
+	case s.losesFlows():
+		return fmt.Sprintf("the two conntrackds do not hear each other, so a failover would end every connection; allow UDP %d on the first path", dataplane.FlowSyncPort)
 	default:
 		return ""
 	}
 }
+
+// losesFlows does not make the standby unfit: a failover without the flows is still better than none.
+func (s situation) losesFlows() bool { return s.isReachable && (s.missesFlows || s.peer.missesFlows) }
 
 // standbyLacks names the links that only the active can serve, if there are any.
 func (s situation) standbyLacks() string {

@@ -52,3 +52,22 @@ func Fixed(g *spec.Gateway, m *Machine, pair ruleset.Pair) (found spec.Violation
 	}
 	return found
 }
+
+// BehindTheSystems leaves out the floating addresses that came before the machine's own in the same subnet, as they
+// do if DHCP is slow. The kernel sends from a subnet's first address, so those have to be added again.
+func (m *Machine) BehindTheSystems(floating []Address, pair ruleset.Pair) []Address {
+	if !pair.Exists() {
+		return floating
+	}
+	hasOwnLater := map[Address]bool{} // by subnet
+	isAhead := map[Address]bool{}
+	for _, a := range slices.Backward(m.Addresses) {
+		subnet := Address{a.Link, a.Prefix.Masked()}
+		if a.Ours {
+			isAhead[a.Address] = hasOwnLater[subnet]
+		} else {
+			hasOwnLater[subnet] = a.Prefix.Addr().Is4()
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(floating), func(a Address) bool { return isAhead[a] })
+}

@@ -21,8 +21,8 @@ type Book struct {
 	// What the hosts have done. Their leases and names are in the draft.
 	holds  map[netip.Addr]*hold
 	claims map[Host]netip.Addr // each host's latest
-	former map[Host]netip.Addr // where a host was when its lease ended
-	direct map[Host]bool       // the reserved hosts that have been heard directly, which outlasts their leases
+	former map[Host]endedLease
+	direct map[Host]bool // the reserved hosts that have been heard directly, which outlasts their leases
 
 	// What ARP and neighbour discovery have shown.
 	sightings map[Host][]netip.Addr // of hosts without a lease, the oldest first
@@ -57,7 +57,7 @@ func NewBook(now Instant, records []Record) *Book {
 		arrivals:   map[netip.Addr]*hold{},
 		holds:      map[netip.Addr]*hold{},
 		claims:     map[Host]netip.Addr{},
-		former:     map[Host]netip.Addr{},
+		former:     map[Host]endedLease{},
 		moving:     map[Host]*move{},
 		contested:  map[netip.Addr]*hold{},
 		vacancies:  map[netip.Addr]*hold{},
@@ -157,7 +157,13 @@ func (b *Book) end(now Instant, l *Lease) {
 	if len(b.former) >= maxFormer {
 		clear(b.former)
 	}
-	b.former[l.Host] = l.Addr
+	b.former[l.Host] = endedLease{l.Addr, now}
+}
+
+// endedLease is where a host was, and until when.
+type endedLease struct {
+	addr netip.Addr
+	at   Instant
 }
 
 // amend returns a lease that takes the place of old, with another record for the same address. Earlier views keep the old one.

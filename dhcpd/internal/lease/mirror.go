@@ -109,7 +109,7 @@ func (b *Book) Merge(now Instant, others []Write) {
 	for _, other := range others {
 		r := other.Record
 		isOlder := func(l *Lease) bool { return l != nil && (l.Since >= r.Since || l.Host == r.Host && l.Addr == r.Addr) }
-		hasEndedHere := r.Addr.IsValid() && b.former[r.Host] == r.Addr
+		hasEndedHere := r.Addr.IsValid() && b.former[r.Host].addr == r.Addr && b.former[r.Host].at >= r.Since
 		if !isOlder(b.LeaseOf(r.Host)) && !isOlder(b.LeaseAt(r.Addr)) && !hasEndedHere && !other.Delete {
 			b.adopt(now, r)
 		}
@@ -119,7 +119,7 @@ func (b *Book) Merge(now Instant, others []Write) {
 // adopt makes another book's record this one's, in place of any lease of that host or on that address.
 func (b *Book) adopt(now Instant, r Record) {
 	if r.Direct || !r.Addr.IsValid() {
-		b.setDirect(r.Host.In(spec.IPv4), b.reserved[r.Host.In(spec.IPv4)].IsValid())
+		b.setDirect(r.In(spec.IPv4), b.reserved[r.In(spec.IPv4)].IsValid())
 	}
 	if !r.Addr.IsValid() {
 		return

@@ -54,3 +54,19 @@ func TestAfterASplitTheLaterLeaseStandsForEachAddress(t *testing.T) {
 		want(t, "the earlier lease", w.book.LeaseOf(early), nil)
 	}
 }
+
+func TestAMergeBringsBackNoEndedLeaseButTakesALaterOneOnTheSameAddress(t *testing.T) {
+	ours, theirs := newWorld(spec.IPv4), newWorld(spec.IPv4)
+	h := ours.host(1)
+	ours.boot(h, Client{})
+	stale := asWrites(ours.book.Current())
+	ours.book.end(ours.now, ours.book.LeaseOf(h))
+	ours.book.Merge(ours.now, stale)
+	want(t, "the lease that has ended", ours.book.LeaseOf(h), nil)
+
+	ours.pass(time.Hour)
+	theirs.pass(time.Hour)
+	theirs.boot(h, Client{})
+	ours.book.Merge(ours.now, asWrites(theirs.book.Current()))
+	want(t, "whether the later one stands", ours.book.LeaseOf(h) != nil, true)
+}

@@ -56,7 +56,7 @@ func (b *Book) placeInPool(now Instant, s *scope, host Host, hint netip.Addr) (a
 	if s.atLimit() && !known {
 		return netip.Addr{}, true
 	}
-	for _, wanted := range []netip.Addr{hint, b.former[host]} {
+	for _, wanted := range []netip.Addr{hint, b.former[host].addr} {
 		if !b.isDynamic(s, wanted) {
 			continue
 		}

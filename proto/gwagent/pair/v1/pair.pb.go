@@ -93,7 +93,11 @@ type WatchResponse struct {
 	// Of the active: whether it keeps the standby up to date.
 	StandbyInSync bool `protobuf:"varint,15,opt,name=standby_in_sync,json=standbyInSync,proto3" json:"standby_in_sync,omitempty"`
 	// Of the active: how many changes of leases it has yet to send.
-	LeasesBehind  uint64 `protobuf:"varint,16,opt,name=leases_behind,json=leasesBehind,proto3" json:"leases_behind,omitempty"`
+	LeasesBehind uint64 `protobuf:"varint,16,opt,name=leases_behind,json=leasesBehind,proto3" json:"leases_behind,omitempty"`
+	// Whether its spec is not for a pair.
+	ServesAlone bool `protobuf:"varint,17,opt,name=serves_alone,json=servesAlone,proto3" json:"serves_alone,omitempty"`
+	// Whether its conntrackd has stopped hearing the other's.
+	MissesFlows   bool `protobuf:"varint,18,opt,name=misses_flows,json=missesFlows,proto3" json:"misses_flows,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -238,6 +242,20 @@ func (x *WatchResponse) GetLeasesBehind() uint64 {
 		return x.LeasesBehind
 	}
 	return 0
+}
+
+func (x *WatchResponse) GetServesAlone() bool {
+	if x != nil {
+		return x.ServesAlone
+	}
+	return false
+}
+
+func (x *WatchResponse) GetMissesFlows() bool {
+	if x != nil {
+		return x.MissesFlows
+	}
+	return false
 }
 
 // Lineage says which writes a state has come from.
@@ -713,7 +731,7 @@ var File_gwagent_pair_v1_pair_proto protoreflect.FileDescriptor
 const file_gwagent_pair_v1_pair_proto_rawDesc = "" +
 	"\n" +
 	"\x1agwagent/pair/v1/pair.proto\x12\x0fgwagent.pair.v1\x1a\x1egoogle/protobuf/duration.proto\"\x0e\n" +
-	"\fWatchRequest\"\x92\x04\n" +
+	"\fWatchRequest\"\xd8\x04\n" +
 	"\rWatchResponse\x12\x18\n" +
 	"\asession\x18\x01 \x01(\tR\asession\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x16\n" +
@@ -731,7 +749,9 @@ const file_gwagent_pair_v1_pair_proto_rawDesc = "" +
 	"\x0econfirm_within\x18\r \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x18\n" +
 	"\arefusal\x18\x0e \x01(\tR\arefusal\x12&\n" +
 	"\x0fstandby_in_sync\x18\x0f \x01(\bR\rstandbyInSync\x12#\n" +
-	"\rleases_behind\x18\x10 \x01(\x04R\fleasesBehind\"\xab\x01\n" +
+	"\rleases_behind\x18\x10 \x01(\x04R\fleasesBehind\x12!\n" +
+	"\fserves_alone\x18\x11 \x01(\bR\vservesAlone\x12!\n" +
+	"\fmisses_flows\x18\x12 \x01(\bR\vmissesFlows\"\xab\x01\n" +
 	"\aLineage\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
