@@ -7,6 +7,7 @@ run:
     - releases
     - record
     - qemu
+    - terraform
 
 linters:
   default: standard

@@ -11,6 +11,11 @@ BENCH     ?= .
 STORIES   ?=
 FUZZTIME  ?= 10m
 
+# The Terraform provider is a module of its own, so that the agent's has none of its dependencies.
+PROVIDER           := terraform-provider-gwagent
+PROVIDER_BINARY    := bin/$(PROVIDER)
+PROVIDER_PLATFORMS := linux_amd64 linux_arm64 darwin_amd64 darwin_arm64 windows_amd64
+
 PAIR_PROGRAMS := keepalived conntrackd
 
 # Each release has a directory of the state that it stored, named after its commit.
@@ -22,13 +27,21 @@ GOLANGCI_LINT      := $(CACHE)/tools/golangci-lint@v2.15.0/golangci-lint
 NFPM               := $(CACHE)/tools/nfpm@v2.48.0/nfpm
 PROTOC_GEN_GO      := $(CACHE)/tools/protoc-gen-go@v1.36.12/protoc-gen-go
 PROTOC_GEN_GO_GRPC := $(CACHE)/tools/protoc-gen-go-grpc@v1.6.2/protoc-gen-go-grpc
+TFPLUGINDOCS       := $(CACHE)/tools/tfplugindocs@v0.25.0/tfplugindocs
 
-GENERATE := PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
+# generate-into writes the generated files below the directory $(1).
+generate-into = for template in buf.gen.yaml buf.gen.derived.yaml; do \
+	PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate --template $$template --output $(1) || exit; done && \
+	$(MAKE) --no-print-directory provider && \
+	TFPLUGINDOCS=$(TFPLUGINDOCS) scripts/document-provider $(1)/$(PROVIDER)/docs
 
-.PHONY: build install package demo demo-pair test test-releases record-release test-vm test-netboot fuzz bench lint generate check-generated clean
+.PHONY: build provider install package demo demo-pair test test-terraform test-releases record-release test-vm test-netboot fuzz bench lint generate check-generated clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o $(BINARY) ./cmd/gwagent
+
+provider:
+	CGO_ENABLED=0 go build -C $(PROVIDER) -trimpath -ldflags '-s -X main.version=$(VERSION)' -o $(abspath $(PROVIDER_BINARY)) .
 
 # `sudo make install` installs what `make build` left, since root often has no Go on its PATH.
 bin/gwagent:
@@ -41,6 +54,7 @@ package: build $(NFPM)
 	rm -rf dist
 	NFPM=$(NFPM) packaging/build dist $(VERSION) amd64
 	NFPM=$(NFPM) packaging/build dist $(VERSION) arm64
+	packaging/build-provider dist/terraform $(VERSION) $(PROVIDER_PLATFORMS)
 
 demo: build
 	bin/gwagent demo
@@ -56,6 +70,15 @@ test:
 	@scripts/fetch-test-programs python3-grpcio >/dev/null
 	@scripts/fetch-test-programs $(PAIR_PROGRAMS) >/dev/null
 	go test -count=1 -timeout 1h $(TESTFLAGS) ./...
+	go test -C $(PROVIDER) -count=1 $(TESTFLAGS) ./...
+
+# with-tofu runs `go test $(1)` on the tests that install the provider from a mirror, as users do.
+with-tofu = tofu=$$(scripts/find-tofu) && \
+	packaging/build-provider bin/mirror $(VERSION) linux_$$(go env GOARCH) && \
+	go test -tags terraform ./integration/terraform $(1) $(TESTFLAGS) -args -tofu="$$tofu" -mirror=$(abspath bin/mirror)
+
+test-terraform:
+	$(call with-tofu,-count=1 -timeout 1h)
 
 # Unlike `make test`, these two need the repository's history.
 test-releases: $(BUF) $(RELEASES:%=$(CACHE)/releases/%/bin/gwagent)
@@ -87,19 +110,22 @@ bench: export GWAGENT_TEST_PEERS := kea-dhcp4-server kea-admin dnsmasq-base ipta
 bench:
 	@scripts/fetch-test-programs >/dev/null
 	go test ./integration/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h $(TESTFLAGS)
+	$(call with-tofu,-run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h)
 
 lint: $(GOLANGCI_LINT) $(BUF)
 	$(GOLANGCI_LINT) run
+	cd $(PROVIDER) && $(GOLANGCI_LINT) run
 	$(BUF) lint
 	tree=$$(scripts/fetch-test-programs prometheus) && "$$tree/usr/bin/promtool" test rules monitoring/alerts_test.yaml
 
-generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
-	$(GENERATE)
+generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) $(TFPLUGINDOCS)
+	$(call generate-into,.)
 
-check-generated: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC)
+check-generated: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) $(TFPLUGINDOCS)
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
-	$(GENERATE) --output "$$fresh" && \
-	diff -ru --exclude='*.proto' proto "$$fresh/proto"
+	$(call generate-into,"$$fresh") && \
+	diff -ru --exclude='*.proto' proto "$$fresh/proto" && \
+	for path in docs internal/attributes/comments.json; do diff -ru $(PROVIDER)/$$path "$$fresh/$(PROVIDER)/$$path" || exit; done
 
 clean:
 	rm -rf bin dist
@@ -128,3 +154,6 @@ $(PROTOC_GEN_GO):
 
 $(PROTOC_GEN_GO_GRPC):
 	$(call install-tool,google.golang.org/grpc/cmd/protoc-gen-go-grpc)
+
+$(TFPLUGINDOCS):
+	$(call install-tool,github.com/hashicorp/terraform-plugin-docs/cmd/tfplugindocs)

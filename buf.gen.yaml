@@ -6,6 +6,3 @@ plugins:
   - local: protoc-gen-go-grpc
     out: proto
     opt: paths=source_relative
-  - local: [go, run, ./internal/cli/specfile/protoc-gen-schema]
-    out: proto
-    strategy: all

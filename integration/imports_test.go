@@ -20,12 +20,12 @@ const module = "github.com/gwagent/gwagent/"
 // those that share a layer know nothing of each other.
 var layers = [][]string{
 	{"proto", "internal/problem", "internal/sorted"},
-	{"internal/spec"},
+	{"internal/apiclient", "internal/spec"},
 	{"dataplane", "dhcpd", "internal/dnsd", "internal/flowlog", "internal/precheck", "internal/store"},
 	{"internal/pair", "internal/status"},
 	{"internal/agent"},
 	{"internal/api", "internal/metrics", "internal/cli"},
-	{"cmd"},
+	{"cmd", "terraform-provider-gwagent"},
 }
 
 func TestImportsRunOneWay(t *testing.T) {

@@ -4,20 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
 
-	"github.com/gwagent/gwagent/internal/api"
+	"github.com/gwagent/gwagent/internal/apiclient"
 	"github.com/gwagent/gwagent/internal/mtls"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -27,9 +20,6 @@ const (
 	askTimeout  = 30 * time.Second
 	waitTimeout = 5 * time.Minute
 )
-
-// maxErrorBytes is the size of trailers that the client accepts and asks for, so that a refusal lists its violations in full.
-const maxErrorBytes = 16 << 20
 
 // client is a connection to the agent, and the flags that describe it.
 type client struct {
@@ -67,7 +57,6 @@ func (c *client) run(cmd *cobra.Command, do func(context.Context) error) error {
 
 	ctx, cancel := context.WithTimeout(cmd.Context(), time.Duration(c.timeout))
 	defer cancel()
-	ctx = metadata.AppendToOutgoingContext(ctx, api.MaxErrorBytesKey, strconv.Itoa(maxErrorBytes))
 	return do(ctx)
 }
 
@@ -86,11 +75,7 @@ func (c *client) dialLocal() (*grpc.ClientConn, error) {
 	if c.cert+c.key+c.ca+c.serverName != "" {
 		return nil, errors.New("the TLS flags need --address")
 	}
-	// A "unix:" target would read the path as a URL, and trip over "%" or "?".
-	dialSocket := func(ctx context.Context, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", c.socket)
-	}
-	return newConn("localhost", grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(dialSocket))
+	return apiclient.Local(c.socket)
 }
 
 func (c *client) dialRemote() (*grpc.ClientConn, error) {
@@ -104,21 +89,5 @@ func (c *client) dialRemote() (*grpc.ClientConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newConn(c.address, grpc.WithTransportCredentials(credentials.NewTLS(config)))
-}
-
-// newConn adds the options that a local and a remote connection share.
-func newConn(address string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	options = append(options,
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-		grpc.WithMaxHeaderListSize(maxErrorBytes),
-		// The agent hangs up on a client that pings more often than every 10 s.
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
-		// The default backoff grows to two minutes, too slow to notice an agent that is back.
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: retryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: 20 * time.Second,
-		}),
-	)
-	return grpc.NewClient("passthrough:///"+address, options...)
+	return apiclient.Remote(c.address, config)
 }

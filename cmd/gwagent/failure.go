@@ -7,12 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/gwagent/gwagent/internal/apiclient"
 	"github.com/gwagent/gwagent/internal/cli/render"
-	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 var errInterrupted = errors.New("interrupted")
@@ -36,13 +35,11 @@ func isTransient(err error) bool {
 // friendlyError turns the error of an RPC into one for people.
 func (c *client) friendlyError(err error) error {
 	s := status.Convert(err)
-	for _, detail := range s.Details() {
-		if v, ok := detail.(*pb.Violations); ok {
-			return errors.New("the agent refused the request, and nothing changed:\n" + render.Violations(v.GetViolations()))
-		}
-		if info, ok := detail.(*errdetails.ErrorInfo); ok && slices.Contains([]string{"NO_ACTIVE", "PEER_MAY_HAVE_SPEC"}, info.GetReason()) {
-			return errors.New(render.Line(s.Message())) // the agent itself can be reached
-		}
+	if violations := apiclient.ViolationsOf(err); violations != nil {
+		return errors.New("the agent refused the request, and nothing changed:\n" + render.Violations(violations))
+	}
+	if slices.Contains([]string{"NO_ACTIVE", "PEER_MAY_HAVE_SPEC"}, apiclient.ReasonOf(err)) {
+		return errors.New(render.Line(s.Message())) // the agent itself can be reached
 	}
 	switch s.Code() {
 	case codes.Unavailable:
@@ -64,39 +61,24 @@ func (c *client) noAnswer() error {
 	return fmt.Errorf("the agent at %s did not answer within %s", c.where(), &c.timeout)
 }
 
-// unreachable picks a remedy by the text of the message, since gRPC keeps nothing else of a connection's error.
 func (c *client) unreachable(message string) error {
-	e := &unreachableError{where: c.where(), why: render.Line(cause(message))}
-	local := c.address == ""
+	obstacle := apiclient.ObstacleOf(message)
+	e := &unreachableError{where: c.where(), why: render.Line(apiclient.Cause(message)), permanent: obstacle.IsPermanent()}
 	switch {
-	case local && strings.Contains(message, "permission denied"):
+	case obstacle == apiclient.SocketForbidden:
 		e.remedy = "Use sudo, or join the group that owns the socket."
-		e.permanent = true
-	case local:
+	case c.address == "":
 		e.remedy = `Is it running? Start it with "systemctl start gwagent" or "gwagent run", or give its --socket.`
-	case strings.Contains(message, "x509:"):
+	case obstacle == apiclient.AgentNotTrusted:
 		e.remedy = "The agent's certificate was not accepted. Check --tls-ca and --tls-server-name."
-		e.permanent = true
-	case strings.Contains(message, "remote error: tls:"):
+	case obstacle == apiclient.CallerNotTrusted:
 		e.remedy = "The agent did not accept --tls-cert. Check its dates, and the agent's --tls-client-ca and --tls-client-name."
-		e.permanent = true
-	case strings.Contains(message, "Error while dialing"):
+	case obstacle == apiclient.NotListening:
 		e.remedy = "Is it running with --listen, and is that port open to this machine?"
-	default: // in TLS 1.3, a refusal can be lost in the reset that follows it
+	default:
 		e.remedy = "Check that this is the agent's --listen port, and that it accepts --tls-cert."
 	}
 	return e
-}
-
-// cause strips gRPC's wrapping from a connection's error.
-func cause(message string) string {
-	if inner, ok := strings.CutPrefix(message, "connection error: desc = "); ok {
-		message = strings.TrimPrefix(strings.Trim(inner, `"`), "transport: ")
-	}
-	if _, reason, ok := strings.Cut(message, ": connect: "); ok {
-		return reason
-	}
-	return message
 }
 
 // outcomeUnknown reports whether a write that failed with err may have been stored.

@@ -9,10 +9,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/gwagent/gwagent/internal/apiclient"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
-
-const retryPause = 100 * time.Millisecond
 
 // A statusEvent is a status from the agent, or the error that ended a watch.
 type statusEvent struct {
@@ -41,7 +40,7 @@ func (c *client) follow(ctx context.Context) <-chan statusEvent {
 				send(statusEvent{err: c.friendlyError(err)})
 			}
 			select {
-			case <-time.After(retryPause):
+			case <-time.After(apiclient.RetryPause):
 			case <-ctx.Done():
 			}
 		}

@@ -26,7 +26,7 @@ func restore(gw *Gateway, file string) *Process {
 
 func TestABackupPutsEverythingOnANewMachine(t *testing.T) {
 	gw := Start(t, Reserved("db", MacA, ""))
-	gw.Update(Upserting(SSHToDB))
+	gw.Update(UpsertingAs("prod", "1", SSHToDB))
 	a, b := gw.Host(MacA), gw.Host(MacB).Script()
 	a.At(a.Script().Lease().Address().String()).Serve("db", TCP, ":22")
 	dynamic := b.Lease().Address()
@@ -38,7 +38,7 @@ func TestABackupPutsEverythingOnANewMachine(t *testing.T) {
 	Mentions(t, restore(gw, file).Exits(0), "generation 2")
 	gw.Run("chown", "--recursive", "nobody", gw.StateDir) // as systemd does, where the directory is new
 	gw.Start()
-	Equal(t, "the spec and the store", gw.Spec(), spec)
+	Equal(t, "the spec, the claims and the store", gw.Spec(), spec)
 	Equal(t, "the history", revisions(gw, ""), history)
 	Equal(t, "the leases", gw.Leases(), leases)
 	b.Acked(lab.Renew(dynamic, GatewayIP))

@@ -22,6 +22,7 @@ func TestRunSaysWhatAPairLacks(t *testing.T) {
 	Mentions(t, fails(withoutPrograms), "install keepalived and conntrackd")
 	Mentions(t, fails(m.Daemon("--peer", "192.0.2.2")), "--peer needs --listen")
 	Mentions(t, fails(m.Daemon(m.PairFlags("gateway-b")...)), "gateway-b", "such as 192.0.2.2")
+	Mentions(t, fails(m.Daemon(m.PairFlags("192.0.2.1")...)), "this machine's own address")
 	Mentions(t, fails(m.Daemon(append(m.PairFlags(), "--on-role", "/nowhere")...)), "--on-role")
 
 	alone := m.Daemon()
@@ -35,14 +36,14 @@ func TestAProgramThatDiesIsStartedAgain(t *testing.T) {
 	s, active, standby := startSite(t)
 	for _, program := range []string{"conntrackd", "keepalived"} {
 		for _, m := range []*Member{standby, active} {
-			killed := m.Child(program)
-			m.KillChild(program)
+			killed := m.Agent.Child(program)
+			m.Agent.KillChild(program)
 			m.AwaitStatus("the status tells of "+program, func(s *pb.Status) bool {
 				return slices.ContainsFunc(s.GetWarnings(), func(w *pb.Warning) bool {
 					return w.GetReason() == "PAIR_PROGRAM_FAILED" && strings.HasPrefix(w.GetMessage(), program)
 				})
 			})
-			Eventually(t, program+" runs again", func() bool { return !slices.Contains([]int{0, killed}, m.Child(program)) })
+			Eventually(t, program+" runs again", func() bool { return !slices.Contains([]int{0, killed}, m.Agent.Child(program)) })
 			s.Settles()
 			s.goesOn()
 		}
@@ -106,7 +107,6 @@ func hasFlow(standby *Member, word string) {
 	standby.T.Helper()
 	Eventually(standby.T, "the standby has the flow", func() bool { return strings.Contains(standby.CopiedFlows(), word) })
 }
-
 
 func TestWithVRRPBlockedOneIsActiveAndBothSayWhy(t *testing.T) {
 	p := newPair(t)

@@ -67,6 +67,18 @@ func TestEitherGatewayTakesAWriteAndBothStoreIt(t *testing.T) {
 	agree(p)
 }
 
+func TestAClaimSurvivesAFailover(t *testing.T) {
+	p := newPair(t)
+	active, standby := p.Start()
+	active.Update(UpsertingAs("prod", "1", SSHToA))
+	Equal(t, "replicated, with only the claim changed", active.Update(UpsertingAs("prod", "2", SSHToA)).GetReplicated(), true)
+
+	active.Die()
+	standby.Takes(pb.Role_ROLE_ACTIVE)
+	Equal(t, "the claims", standby.Spec().GetClaims(), UpsertingAs("prod", "2", SSHToA).GetClaims())
+	standby.RefusesUpdate(codes.FailedPrecondition, UpsertingAs("test", "3", SSHToA))
+}
+
 func TestTheStandbyServesNoHost(t *testing.T) {
 	p := newPair(t)
 	active, _ := p.Start()
@@ -207,7 +219,7 @@ func TestASingleGatewayBecomesAPairAndAPairASingleGateway(t *testing.T) {
 	host := p.Host(MacA).At("10.77.0.20")
 	host.Serve("a", TCP, ":22")
 	Equal(t, "a single gateway's pair status", old.Status().GetPair(), nil)
-	Equal(t, "its keepalived", old.Child("keepalived"), 0)
+	Equal(t, "its keepalived", old.Agent.Child("keepalived"), 0)
 	Mentions(t, old.CLI("handover").Exits(1), "not the active of a pair")
 	old.Stop()
 

@@ -47,7 +47,7 @@ var machineFaults = map[string]fault{
 	"the uplink goes":   func(_ *Pair, m *Member) func() { return m.Unplug("wan0") },
 	"the LAN goes":      func(_ *Pair, m *Member) func() { return m.Unplug("lan0") },
 	"keepalived dies": func(_ *Pair, m *Member) func() {
-		m.KillChild("keepalived")
+		m.Agent.KillChild("keepalived")
 		return func() {}
 	},
 	"a handover is asked for": func(p *Pair, m *Member) func() {

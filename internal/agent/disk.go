@@ -11,7 +11,7 @@ import (
 
 // save stores the state that a delta leads to. The caller must have the write turn.
 func (a *Agent) save(next store.State, delta *spec.Delta) error {
-	if len(delta.Edits) == 0 && !a.store.InDoubt() {
+	if delta.IsEmpty() && !a.store.InDoubt() {
 		return nil
 	}
 	// Even a write that changes nothing promises that the spec is on disk, where a failed save may have left another.

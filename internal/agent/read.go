@@ -55,6 +55,7 @@ func (a *Agent) Spec(generation uint64, withPins bool) (*pb.GetSpecResponse, err
 	default:
 		response.Spec = g.Message()
 	}
+	response.Claims = g.ClaimMessages()
 	return response, nil
 }
 

@@ -52,6 +52,11 @@ type Write struct {
 	undoesUnconfirmed bool
 }
 
+// undoes reports whether the write takes back one that awaits its confirmation.
+func (w Write) undoes(current store.State) bool {
+	return current.Unconfirmed && w.rollsBackTo == current.Generation-1 && w.ConfirmWithin == 0
+}
+
 // Connection is the two ends of a caller's TCP connection.
 type Connection = dataplane.Connection
 
@@ -77,22 +82,26 @@ func (a *Agent) Apply(ctx context.Context, w Write, source *pb.Spec) (Result, er
 }
 
 // Update adds, replaces and deletes single resources.
-func (a *Agent) Update(ctx context.Context, w Write, upsert *pb.Spec, remove *pb.ResourceNames) (Result, error) {
-	w.upsert = upsert
+func (a *Agent) Update(ctx context.Context, w Write, req *pb.UpdateRequest) (Result, error) {
+	w.upsert = req.GetUpsert()
 	return a.write(ctx, w, func(current store.State) (*spec.Delta, error) {
 		if err := needSpec(current); err != nil {
 			return nil, err
 		}
-		delta, err := current.Gateway.Update(upsert, remove)
-		current.Gateway.BlameUpserts(err, upsert)
-		return delta, err
+		return current.Gateway.UpdateAsAsked(req)
 	})
 }
 
 // Rollback makes an earlier generation the next one.
 func (a *Agent) Rollback(ctx context.Context, w Write, generation uint64) (Result, error) {
 	w.rollsBackTo = generation
-	return a.write(ctx, w, func(current store.State) (*spec.Delta, error) { return deltaTo(current, generation) })
+	return a.write(ctx, w, func(current store.State) (*spec.Delta, error) {
+		delta, err := deltaTo(current, generation)
+		if err == nil && !w.undoes(current) {
+			delta.KeepClaims()
+		}
+		return delta, err
+	})
 }
 
 func deltaTo(current store.State, generation uint64) (*spec.Delta, error) {
@@ -173,13 +182,13 @@ func (a *Agent) write(ctx context.Context, w Write, edit edit) (Result, error) {
 func (a *Agent) writeInTurn(w Write, edit edit) (o outcome, err error) {
 	o.before = a.view()
 	state := o.before.State
-	w.undoesUnconfirmed = state.Unconfirmed && w.rollsBackTo == state.Generation-1 && w.ConfirmWithin == 0
+	w.undoesUnconfirmed = w.undoes(state)
 	o.delta, err = a.prepare(w, state, edit)
 	if err != nil {
 		return o, err
 	}
 	o.changes, o.changed = o.delta.Changes()
-	if len(o.delta.Edits) > 0 {
+	if !o.delta.IsEmpty() {
 		leftBehind := o.delta.LeftBehind(state.LeftBehind, o.before.Hosts.Leased)
 		state, err = state.Next(o.delta, revisionOf(w, o.changes))
 		state.LeftBehind = leftBehind
@@ -216,7 +225,7 @@ func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, e
 		return nil, err
 	}
 	delta, err := edit(current)
-	if err == nil && len(delta.Edits) == 0 {
+	if err == nil && delta.IsEmpty() {
 		// Whatever generation it expects, so that the retry of a write whose reply was lost succeeds.
 		return spec.Unchanged(current.Gateway), nil
 	}

@@ -84,8 +84,8 @@ func peerUID(conn *net.UnixConn) (uint32, error) {
 
 // callerOf names the caller for the log, as "cert:NAME" or "uid:N".
 func callerOf(ctx context.Context) string {
-	if caller, isPassedOn := ctx.Value(callerInContext{}).(string); isPassedOn {
-		return caller
+	if caller, isPassedOn := ctx.Value(firstCaller{}).(firstCaller); isPassedOn {
+		return caller.name
 	}
 	p, _ := peer.FromContext(ctx)
 	if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
@@ -96,6 +96,9 @@ func callerOf(ctx context.Context) string {
 
 // connectionOf returns zero for a caller on the Unix socket.
 func connectionOf(ctx context.Context) agent.Connection {
+	if caller, isPassedOn := ctx.Value(firstCaller{}).(firstCaller); isPassedOn {
+		return caller.connection
+	}
 	p, _ := peer.FromContext(ctx)
 	return agent.Connection{From: tcpEnd(p.Addr), To: tcpEnd(p.LocalAddr)}
 }

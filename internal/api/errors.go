@@ -15,6 +15,7 @@ import (
 
 	"github.com/gwagent/gwagent/internal/agent"
 	"github.com/gwagent/gwagent/internal/pair"
+	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -53,6 +54,9 @@ func toStatus(ctx context.Context, err error) error {
 	}
 	if errors.Is(err, agent.ErrMachine) {
 		r.cause = causeOf(err)
+	}
+	if len(violations) > 0 && violations[0].Reason == problem.Claimed { // which comes with no other reason
+		r.cause = cause{code: codes.FailedPrecondition, reason: string(problem.Claimed)}
 	}
 	return r.fittedTo(limit).Err()
 }

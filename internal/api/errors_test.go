@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/gwagent/gwagent/internal/agent"
+	"github.com/gwagent/gwagent/internal/apiclient"
 	"github.com/gwagent/gwagent/internal/problem"
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -139,7 +140,7 @@ func TestACallerThatAsksGetsTheLongList(t *testing.T) {
 	} {
 		request := mistypedSubnet(total)
 		conn := connect(t, validating, grpc.WithMaxHeaderListSize(uint32(test.limit)))
-		ctx := metadata.AppendToOutgoingContext(t.Context(), MaxErrorBytesKey, strconv.Itoa(test.limit))
+		ctx := metadata.AppendToOutgoingContext(t.Context(), apiclient.MaxErrorBytesKey, strconv.Itoa(test.limit))
 
 		_, err := pb.NewGatewayServiceClient(conn).Apply(ctx, request)
 		listed := listedIn(t, err, codes.InvalidArgument, total)
@@ -152,7 +153,7 @@ func TestACallerThatAsksGetsTheLongList(t *testing.T) {
 func TestASenselessLimitMeansTheDefault(t *testing.T) {
 	client := pb.NewGatewayServiceClient(connect(t, validating, stockClient))
 	for _, limit := range []string{"", "0", "-1", "100", "lots"} {
-		ctx := metadata.AppendToOutgoingContext(t.Context(), MaxErrorBytesKey, limit)
+		ctx := metadata.AppendToOutgoingContext(t.Context(), apiclient.MaxErrorBytesKey, limit)
 		_, err := client.Apply(ctx, mistypedSubnet(100))
 		listedIn(t, err, codes.InvalidArgument, 100)
 	}

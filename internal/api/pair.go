@@ -2,7 +2,9 @@ package api
 
 import (
 	"context"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -12,14 +14,20 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/gwagent/gwagent/internal/agent"
+	"github.com/gwagent/gwagent/internal/apiclient"
 	"github.com/gwagent/gwagent/internal/mtls"
 	"github.com/gwagent/gwagent/internal/pair"
 	pairpb "github.com/gwagent/gwagent/proto/gwagent/pair/v1"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
-// callerKey is the metadata in which a standby names the caller of a call that it passes on.
-const callerKey = "gwagent-caller-bin"
+// In this metadata, a standby describes the caller of a call that it passes on.
+const (
+	callerKey     = "gwagent-caller-bin"
+	callerFromKey = "gwagent-caller-from"
+	callerToKey   = "gwagent-caller-to"
+)
 
 // forTheActive are the calls that a standby passes on, each with its kind of response.
 var forTheActive = map[string]proto.Message{
@@ -36,8 +44,19 @@ var forTheActive = map[string]proto.Message{
 // passedOnError is the active's, which reaches the caller as it is.
 type passedOnError struct{ error }
 
-// callerInContext is the key of the caller of a call that has been passed on.
-type callerInContext struct{}
+// firstCaller is that of a call that has been passed on. Its zero value is its key in a context.
+type firstCaller struct {
+	name       string
+	connection agent.Connection // to the standby, which has the same rules
+}
+
+func withFirstCaller(ctx context.Context, name string) context.Context {
+	end := func(key string) netip.AddrPort {
+		parsed, _ := netip.ParseAddrPort(strings.Join(metadata.ValueFromIncomingContext(ctx, key), "")) // a caller on the socket has none
+		return parsed
+	}
+	return context.WithValue(ctx, firstCaller{}, firstCaller{name, agent.Connection{From: end(callerFromKey), To: end(callerToKey)}})
+}
 
 func isFromPeer(ctx context.Context, m *pair.Member) bool {
 	p, _ := peer.FromContext(ctx)
@@ -59,14 +78,16 @@ func toTheActive(m *pair.Member) grpc.UnaryServerInterceptor {
 		case err != nil:
 			return nil, err
 		case active == nil && isPassedOn:
-			return answer(context.WithValue(ctx, callerInContext{}, callers[0]), request)
+			return answer(withFirstCaller(ctx, callers[0]), request)
 		case active == nil:
 			return answer(ctx, request)
 		case isPassedOn:
 			return nil, pair.ErrNoActive
 		}
 
-		headers := metadata.MD{callerKey: {callerOf(ctx)}, MaxErrorBytesKey: metadata.ValueFromIncomingContext(ctx, MaxErrorBytesKey)}
+		headers := metadata.MD{callerKey: {callerOf(ctx)}, apiclient.MaxErrorBytesKey: metadata.ValueFromIncomingContext(ctx, apiclient.MaxErrorBytesKey)}
+		headers.Set(callerFromKey, connectionOf(ctx).From.String())
+		headers.Set(callerToKey, connectionOf(ctx).To.String())
 		response := kind.ProtoReflect().New().Interface()
 		err = active.Invoke(metadata.NewOutgoingContext(ctx, headers), info.FullMethod, request, response)
 		switch {

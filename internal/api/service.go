@@ -26,7 +26,7 @@ const (
 // Agent is what the API needs of an [agent.Agent].
 type Agent interface {
 	Apply(ctx context.Context, w agent.Write, source *pb.Spec) (agent.Result, error)
-	Update(ctx context.Context, w agent.Write, upsert *pb.Spec, remove *pb.ResourceNames) (agent.Result, error)
+	Update(ctx context.Context, w agent.Write, req *pb.UpdateRequest) (agent.Result, error)
 	Rollback(ctx context.Context, w agent.Write, generation uint64) (agent.Result, error)
 	Confirm(ctx context.Context, caller, storeID string, generation uint64) (replicated bool, err error)
 	// Member returns nil unless the agent is one of a pair.

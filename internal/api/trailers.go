@@ -9,11 +9,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-)
 
-// MaxErrorBytesKey is the request metadata in which a caller gives the size of
-// the trailers that it accepts, in bytes, if that is more than 8 KiB.
-const MaxErrorBytesKey = "gwagent-max-error-bytes"
+	"github.com/gwagent/gwagent/internal/apiclient"
+)
 
 // A trailerLimit is how many bytes of HTTP/2 trailers a caller accepts. An error
 // travels there, and one that is too large reaches the caller as a bare INTERNAL.
@@ -30,7 +28,7 @@ const (
 )
 
 func trailerLimitOf(ctx context.Context) trailerLimit {
-	for _, text := range metadata.ValueFromIncomingContext(ctx, MaxErrorBytesKey) {
+	for _, text := range metadata.ValueFromIncomingContext(ctx, apiclient.MaxErrorBytesKey) {
 		if size, err := strconv.Atoi(text); err == nil {
 			return max(trailerLimit(size), stockTrailerLimit)
 		}

@@ -71,7 +71,7 @@ func (s *service) Update(ctx context.Context, req *pb.UpdateRequest) (*pb.Update
 	if err != nil {
 		return nil, err
 	}
-	r, err := s.agent.Update(ctx, write, req.GetUpsert(), req.GetDelete())
+	r, err := s.agent.Update(ctx, write, req)
 	return &pb.UpdateResponse{
 		Generation: r.Generation, StoreId: r.StoreID, Changes: r.Changes, Status: r.Status, Effects: r.Effects, Warnings: r.Warnings, Replicated: r.Replicated,
 	}, err

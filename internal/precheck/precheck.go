@@ -91,10 +91,16 @@ func limitsOfLists() map[protoreflect.FullName]listLimit {
 		"gwagent.v1.DnsRecord.values":       {records * spec.MaxRecordValues, "entries in all records"},
 		"gwagent.v1.DnsRecord.networks":     {records * networks, "entries in all records"},
 	}
+	resources := 0
 	for kind := range spec.Kinds() {
-		if entries, unit := kind.Limit(); entries > 0 {
-			limits[protoreflect.FullName("gwagent.v1.Spec."+kind.String())] = listLimit{entries, unit}
+		entries, unit := kind.Limit()
+		if entries > 0 {
+			limits[kind.Field().FullName()] = listLimit{entries, unit}
 		}
+		resources += max(entries, 1)
 	}
+	// An update can delete every resource and create as many others.
+	limits["gwagent.v1.UpdateRequest.claims"] = listLimit{2 * resources, "claims"}
+	limits["gwagent.v1.UpdateRequest.preferred_pins"] = listLimit{2 * reservations, "pins"}
 	return limits
 }

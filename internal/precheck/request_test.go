@@ -77,10 +77,25 @@ func large(s *pb.Spec) *pb.ApplyRequest {
 	return &pb.ApplyRequest{Spec: s, StoreId: strings.Repeat("x", smallRequest)}
 }
 
+func refusesAnUpdateWith(t *testing.T, list protoreflect.FieldDescriptor, n int) {
+	t.Helper()
+	request := &pb.UpdateRequest{}
+	for range n {
+		request.ProtoReflect().Mutable(list).List().AppendMutable()
+	}
+	if found := checkRequest(t, request); len(found) != 1 || found[0].Path != list.TextName() {
+		t.Errorf("got %v", found)
+	}
+}
+
 func TestAListOverItsLimitIsRefusedAsTheValidatorWould(t *testing.T) {
 	for name, limit := range listLimits {
 		t.Run(string(name), func(t *testing.T) {
 			list := fieldNamed(t, name)
+			if list.ContainingMessage().Name() == "UpdateRequest" {
+				refusesAnUpdateWith(t, list, limit.entries+1)
+				return
+			}
 			over := specWith(list, "10.0.0.2", limit.entries+1)
 			found := checkRequest(t, large(over))
 			if len(found) != 1 || !strings.HasSuffix(found[0].Path, list.TextName()) {

@@ -10,6 +10,7 @@ const (
 	Conflict         Reason = "CONFLICT"
 	MissingReference Reason = "MISSING_REFERENCE"
 	InUse            Reason = "IN_USE"
+	Claimed          Reason = "CLAIMED"
 )
 
 // Why the gateway has no spec in force.

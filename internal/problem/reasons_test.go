@@ -43,7 +43,7 @@ func TestEveryReasonHasARemedy(t *testing.T) {
 	}
 	// Those of a refused request are for programmers, and stand with the rules of the spec.
 	specPage := read(t, "docs/spec.md")
-	for _, reason := range []string{"BAD_VALUE", "CONFLICT", "MISSING_REFERENCE", "IN_USE"} {
+	for _, reason := range []string{"BAD_VALUE", "CONFLICT", "MISSING_REFERENCE", "IN_USE", "CLAIMED"} {
 		documented[reason] = bytes.Contains(specPage, []byte("`"+reason+"`"))
 	}
 	for reason := range all {

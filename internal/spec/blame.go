@@ -35,8 +35,8 @@ func (v Violation) DependsOn() string {
 	return cmp.Or(other, v.Missing)
 }
 
-// BlameUpserts rewrites the violations of an update's error, so that none is reported on a resource that the update left alone.
-func (g *Gateway) BlameUpserts(err error, upsert *pb.Spec) {
+// blameUpserts rewrites the violations of an update's error, so that none is reported on a resource that the update left alone.
+func (g *Gateway) blameUpserts(err error, upsert *pb.Spec) {
 	violations, _ := errors.AsType[Violations](err)
 	if len(violations) == 0 {
 		return
@@ -51,7 +51,7 @@ func (g *Gateway) BlameUpserts(err error, upsert *pb.Spec) {
 		}
 	}
 	for i, v := range violations {
-		victim := g.resourceAt(resourceOf(v.Path))
+		victim := g.resourceAt(v.Path)
 		if victim == nil || v.Reason == problem.InUse || isWritten[strings.ToLower(victim.Info().Path())] {
 			continue
 		}
@@ -66,13 +66,11 @@ func (g *Gateway) BlameUpserts(err error, upsert *pb.Spec) {
 	}
 }
 
-// resourceAt returns the resource that has a path, or nil.
+// resourceAt returns the resource within which a path lies, or nil.
 func (g *Gateway) resourceAt(path string) Resource {
-	field, name, _ := strings.Cut(strings.TrimSuffix(path, "]"), "[")
-	for kind := range kindCount {
-		if kind.String() == field {
-			return g.Resources(kind).Get(Name(name))
-		}
+	id, found := IDAt(path)
+	if !found {
+		return nil
 	}
-	return nil
+	return g.Get(id)
 }

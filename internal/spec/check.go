@@ -18,22 +18,31 @@ import (
 // one mistake is reported once.
 type parser struct {
 	findings
-	base, g  *Gateway // before the write, and after it
-	isUpdate bool
+	base, g     *Gateway // before the write, and after it
+	isUpdate    bool
+	lacksValues bool // so a default may be standing in for a value
 
 	queue  queue
 	parsed []Resource
 
 	afterNetworks []func() // checks that need all of the subnets
-	subnetUnknown bool     // a subnet was refused, so any address might be in it
+	subnetUnknown bool     // a subnet was refused or left out, so any address might be in it
 }
 
 func (w *write) check() (*Delta, error) {
+	p, err := w.parse()
+	if err != nil {
+		return nil, err
+	}
+	return newDelta(w.base, p.g, w.gone, p.parsed), nil
+}
+
+func (w *write) parse() (*parser, error) {
 	size, err := w.sizeAfter()
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{findings: w.findings, base: w.base, g: w.base.fork(), isUpdate: w.isUpdate}
+	p := &parser{findings: w.findings, base: w.base, g: w.base.fork(), isUpdate: w.isUpdate, lacksValues: w.lacksValues, subnetUnknown: w.lacksResources}
 	p.g.size = size
 	p.queue = newQueue(w.drafts)
 	p.parsed = make([]Resource, 0, len(w.drafts))
@@ -52,11 +61,7 @@ func (w *write) check() (*Delta, error) {
 		p.checkRouters()
 	}
 	p.parseThrough(kindCount)
-
-	if err := p.err(); err != nil {
-		return nil, err
-	}
-	return newDelta(w.base, p.g, w.gone, p.parsed), nil
+	return p, p.err()
 }
 
 func (w *write) touches(kind Kind) bool {
@@ -114,7 +119,7 @@ func (p *parser) parseThrough(last Kind) {
 
 // name checks a resource's name. If that cannot be used, it returns the resource's index in its place.
 func (p *parser) name(d draft, namesake Resource) Name {
-	if !d.Kind.isList() {
+	if !d.Kind.IsList() {
 		return ""
 	}
 	text := nameIn(d.source)
@@ -132,18 +137,18 @@ func (p *parser) name(d draft, namesake Resource) Name {
 	return index
 }
 
-// claim gives key to r, unless an earlier resource has it, which it then returns.
+// take gives key to r, unless an earlier resource has it, which it then returns.
 // A conflict is always reported on the later of the two. So a later holder is
 // evicted, and finds the conflict when its turn comes.
-func claim[K sorted.Key[K], R Resource](p *parser, holders *sorted.Map[K, R], key K, r R) (earlier R, taken bool) {
-	holder, held := holders.Lookup(key)
+func take[K sorted.Key[K], R Resource](p *parser, index *sorted.Map[K, R], key K, r R) (earlier R, taken bool) {
+	holder, held := index.Lookup(key)
 	if held && holder.Info().Compare(r.Info().Slot) < 0 {
 		return holder, true
 	}
 	if held {
 		p.recheck(holder)
 	}
-	holders.Set(key, r)
+	index.Set(key, r)
 	return earlier, false
 }
 

@@ -18,7 +18,12 @@ type Delta struct {
 	// It also has each reservation whose pin gave way. They come in the spec's
 	// order, except that within each kind the deletions come last.
 	Edits []Edit
+
+	reclaimed map[ID]bool
 }
+
+// IsEmpty reports whether there is nothing to store.
+func (d *Delta) IsEmpty() bool { return len(d.Edits) == 0 && len(d.reclaimed) == 0 }
 
 // Edit is one resource before and after. Old is nil if it is created, and New if it is deleted.
 type Edit struct{ Old, New Resource }
@@ -35,6 +40,10 @@ func Whole(g *Gateway) *Delta {
 	for r := range g.All() {
 		d.Edits = append(d.Edits, Edit{d.Old.namesake(r), r})
 	}
+	d.reclaimed = make(map[ID]bool, g.ClaimCount())
+	for id := range g.claims.Keys() {
+		d.reclaimed[id] = true
+	}
 	return d
 }
 
@@ -49,6 +58,7 @@ func newDelta(old, next *Gateway, gone, parsed []Resource) *Delta {
 		}
 	}
 	d.countSourceEntries()
+	d.endClaims()
 	d.Edits = append(d.Edits, d.dropStalePins()...)
 
 	slices.SortFunc(d.Edits, compareEdits)
@@ -72,7 +82,7 @@ func compareEdits(a, b Edit) int {
 
 // Reversed returns the delta that undoes d. Its edits are in no order.
 func (d *Delta) Reversed() *Delta {
-	back := &Delta{Old: d.New, New: d.Old, Edits: make([]Edit, len(d.Edits))}
+	back := &Delta{Old: d.New, New: d.Old, Edits: make([]Edit, len(d.Edits)), reclaimed: d.reclaimed}
 	for i, e := range d.Edits {
 		back.Edits[i] = Edit{e.New, e.Old}
 	}

@@ -53,7 +53,7 @@ func (p *parser) forward(meta Meta) Resource {
 	src := sourceOf[pb.Forward](meta)
 	f := &Forward{Meta: meta, ShadowLocal: src.GetShadowLocal()}
 	if p.publicEnd(f, src) {
-		p.claimPorts(f, src.GetPublicPort())
+		p.takePorts(f, src.GetPublicPort())
 	}
 
 	// Even a bad public address shows which family is meant.
@@ -73,7 +73,7 @@ func (p *parser) publicEnd(f *Forward, src *pb.Forward) bool {
 	var protocolsOK, portsOK bool
 	f.Protocols, protocolsOK = read(p, at.dot("protocol"), src.GetProtocol(), parsePortProtocols)
 	if given(src.GetPublicIp()) {
-		f.PublicIP = p.publicAddress(at.dot("public_ip"), src.GetPublicIp(), parseAddr)
+		f.PublicIP = p.publicAddress(at.dot("public_ip"), src.GetPublicIp(), ParseAddr)
 	}
 	f.PublicPorts, portsOK = require(p, at.dot("public_port"), src.GetPublicPort(), parsePorts)
 
@@ -81,10 +81,10 @@ func (p *parser) publicEnd(f *Forward, src *pb.Forward) bool {
 	return protocolsOK && addressOK && portsOK
 }
 
-func (p *parser) claimPorts(f *Forward, text string) {
+func (p *parser) takePorts(f *Forward, text string) {
 	rivals := map[Position]*Forward{}
 	for port := range f.PortsOn(f.PublicIP) {
-		earlier, taken := claim(p, &p.g.publicPorts, port, f)
+		earlier, taken := take(p, &p.g.publicPorts, port, f)
 		if taken {
 			rivals[earlier.Position] = earlier
 		}
@@ -94,7 +94,7 @@ func (p *parser) claimPorts(f *Forward, text string) {
 	}
 }
 
-func (f *Forward) release(c *claims) {
+func (f *Forward) release(c *holders) {
 	for port := range f.PortsOn(f.PublicIP) {
 		c.publicPorts.Delete(port)
 	}
@@ -115,7 +115,7 @@ func (p *parser) privatePorts(at place, text string, public PortRange) PortRange
 func (p *parser) sources(at place, family Family, texts []string) Ranges {
 	ranges := p.blocks(at, texts, func(text string) (netip.Prefix, error) {
 		block, err := parseAnyBlock(text)
-		if err == nil && FamilyOf(block.Addr()) != family {
+		if err == nil && !p.lacksValues && FamilyOf(block.Addr()) != family {
 			err = misspelt(text, "is not IPv%d, as the forward is", family)
 		}
 		return block, err

@@ -10,16 +10,18 @@ import (
 	"iter"
 	"net/netip"
 
+	"github.com/gwagent/gwagent/internal/sorted"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
-// Gateway is a checked spec, and the addresses that the agent has pinned for it.
+// Gateway is a checked spec, the addresses that the agent has pinned for it, and the claims on its resources.
 type Gateway struct {
 	resources [kindCount]collection
 	networks  []*Network // in order: there are few, and every address is looked up among them
 	indexes
-	pins pins
-	size size
+	pins   pins
+	claims sorted.Map[ID, Claim]
+	size   size
 }
 
 // Blank returns the gateway that a first spec is compared with. It has no uplink, and nothing but defaults.
@@ -102,7 +104,7 @@ func (g *Gateway) Message() *pb.Spec {
 	message := &pb.Spec{}
 	for r := range g.All() {
 		if meta := r.Info(); meta.Source != nil {
-			meta.Kind.addTo(message, meta.Source)
+			meta.Kind.AddTo(message, meta.Source)
 		}
 	}
 	return message
@@ -110,7 +112,7 @@ func (g *Gateway) Message() *pb.Spec {
 
 // fork returns a copy of g that can be changed.
 func (g *Gateway) fork() *Gateway {
-	next := &Gateway{networks: g.networks, indexes: g.indexes.fork(), pins: g.pins.fork(), size: g.size}
+	next := &Gateway{networks: g.networks, indexes: g.indexes.fork(), pins: g.pins.fork(), claims: g.claims.Fork(), size: g.size}
 	for kind := range kindCount {
 		next.resources[kind] = g.resources[kind].fork()
 	}
@@ -144,4 +146,4 @@ func (g *Gateway) remove(r Resource) {
 }
 
 // clear takes every resource out of a fork.
-func (g *Gateway) clear() { *g = Gateway{pins: g.pins, size: g.size} }
+func (g *Gateway) clear() { *g = Gateway{pins: g.pins, claims: g.claims, size: g.size} }

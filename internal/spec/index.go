@@ -12,13 +12,13 @@ import (
 
 // indexes let a write be checked against the rest of a gateway without reading it.
 type indexes struct {
-	claims
+	holders
 	users sorted.Map[reference, Resource]
 	named sorted.Map[netip.Addr, int] // how often each machine is named by address
 }
 
-// claims are the things that only one resource may have, and who has them.
-type claims struct {
+// holders has the things that only one resource may have, and which has them.
+type holders struct {
 	links         sorted.Map[LinkSelector, Resource]
 	reservedMACs  sorted.Map[macOnNetwork, *Reservation]
 	reservedIPs   sorted.Map[netip.Addr, *Reservation]
@@ -30,7 +30,7 @@ type claims struct {
 
 func (x indexes) fork() indexes {
 	return indexes{
-		claims: claims{
+		holders: holders{
 			links:         x.links.Fork(),
 			reservedMACs:  x.reservedMACs.Fork(),
 			reservedIPs:   x.reservedIPs.Fork(),
@@ -44,7 +44,7 @@ func (x indexes) fork() indexes {
 	}
 }
 
-// index records what r refers to. Its claims were made as it was parsed.
+// index records what r refers to. What it holds, it took as it was parsed.
 func (x *indexes) index(r Resource) {
 	for _, used := range r.uses() {
 		x.users.Set(reference{used.Info().Slot, r.Info().Slot}, r)
@@ -55,7 +55,7 @@ func (x *indexes) index(r Resource) {
 }
 
 func (x *indexes) unindex(r Resource) {
-	r.release(&x.claims)
+	r.release(&x.holders)
 	for _, used := range r.uses() {
 		x.users.Delete(reference{used.Info().Slot, r.Info().Slot})
 	}

@@ -100,20 +100,24 @@ func (k Kind) Limit() (most int, unit string) { return kinds[k].limit, kinds[k].
 // NewMessage returns an empty message of the kind.
 func (k Kind) NewMessage() proto.Message {
 	value := (&pb.Spec{}).ProtoReflect().NewField(specFields[k])
-	if k.isList() {
+	if k.IsList() {
 		value = value.List().NewElement()
 	}
 	return value.Message().Interface()
 }
 
-func (k Kind) isList() bool { return specFields[k].IsList() }
+// Field returns the kind's field in the Spec message.
+func (k Kind) Field() protoreflect.FieldDescriptor { return specFields[k] }
+
+// IsList reports whether a spec has any number of such resources, each with a name.
+func (k Kind) IsList() bool { return specFields[k].IsList() }
 
 // countIn returns how many resources of the kind src has.
 func (k Kind) countIn(src *pb.Spec) int {
 	switch {
 	case !src.ProtoReflect().Has(specFields[k]):
 		return 0
-	case k.isList():
+	case k.IsList():
 		return src.ProtoReflect().Get(specFields[k]).List().Len()
 	default:
 		return 1
@@ -125,7 +129,7 @@ func (k Kind) messagesIn(src *pb.Spec) iter.Seq2[int, proto.Message] {
 	return func(yield func(int, proto.Message) bool) {
 		for i := range k.countIn(src) {
 			value := src.ProtoReflect().Get(specFields[k])
-			if k.isList() {
+			if k.IsList() {
 				value = value.List().Get(i)
 			}
 			if !yield(i, value.Message().Interface()) {
@@ -135,10 +139,10 @@ func (k Kind) messagesIn(src *pb.Spec) iter.Seq2[int, proto.Message] {
 	}
 }
 
-// addTo puts one of the kind's resources into dst.
-func (k Kind) addTo(dst *pb.Spec, message proto.Message) {
+// AddTo puts one of the kind's resources into dst.
+func (k Kind) AddTo(dst *pb.Spec, message proto.Message) {
 	value := protoreflect.ValueOfMessage(message.ProtoReflect())
-	if k.isList() {
+	if k.IsList() {
 		dst.ProtoReflect().Mutable(specFields[k]).List().Append(value)
 	} else {
 		dst.ProtoReflect().Set(specFields[k], value)
@@ -157,4 +161,9 @@ func (k Kind) namesIn(names *pb.ResourceNames) []string {
 		texts[i] = list.Get(i).String()
 	}
 	return texts
+}
+
+func (k Kind) addNameTo(names *pb.ResourceNames, name string) {
+	field := names.ProtoReflect().Descriptor().Fields().ByName(kinds[k].field)
+	names.ProtoReflect().Mutable(field).List().Append(protoreflect.ValueOfString(name))
 }

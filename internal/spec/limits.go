@@ -84,7 +84,7 @@ func (s *size) check() error {
 		}
 	}
 	for kind := range kindCount {
-		if kind.isList() {
+		if kind.IsList() {
 			check(kind.String(), s.weights[kind], kinds[kind].limit, kinds[kind].unit)
 		}
 	}

@@ -61,7 +61,7 @@ func TestTheLimitOnSourcesSparesAStoredSpec(t *testing.T) {
 	_, err := spec.Parse(src)
 	checkViolations(t, err, "BAD_VALUE forwards")
 
-	stored, err := spec.Restore(spec.Split(src), nil)
+	stored, err := spec.Restore(spec.Split(src), nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -73,7 +73,7 @@ func (p *parser) natSources(at place, texts []string, n *Network) Ranges {
 	}
 	return merged(readAll(p, at, texts, func(text string) (netipx.IPRange, error) {
 		r, err := parseRangeOrBlock(text)
-		if err == nil && n.Subnet.IsValid() && !n.Ranges.Covers(Ranges{r}) {
+		if err == nil && !p.lacksValues && n.Subnet.IsValid() && !n.Ranges.Covers(Ranges{r}) {
 			err = misspelt(text, "reaches outside the subnet %s and any routed subnets", n.Subnet)
 		}
 		return r, err

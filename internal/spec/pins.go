@@ -100,7 +100,30 @@ func (d *Delta) WithPins(chosen Pins) *Delta {
 			next.pins.set(r.Pin(family), addr)
 		}
 	}
-	return &Delta{Old: d.Old, New: next, Edits: d.Edits}
+	pinned := *d
+	pinned.New = next
+	return &pinned
+}
+
+func (p *parser) preferredPins(sources []*pb.PreferredPin) Pins {
+	preferred := Pins{}
+	for i, src := range sources {
+		at := fieldPlace("preferred_pins").item(i)
+		name, _ := require(p, at.dot("reservation"), src.GetReservation(), parseName)
+		addr, _ := require(p, at.dot("ip"), src.GetIp(), ParseAddr)
+		preferred[Pin{name.Key(), FamilyOf(addr)}] = addr
+	}
+	return preferred
+}
+
+// pinPreferred changes a delta that is still being built. What it cannot pin is left to DHCP.
+func (d *Delta) pinPreferred(preferred Pins) {
+	for r, family := range d.Unpinned() {
+		addr := preferred[r.Pin(family)]
+		if r.canKeep(family, addr) && d.New.ReservationAt(addr) == nil {
+			d.New.pins.set(r.Pin(family), addr)
+		}
+	}
 }
 
 // withChangedPins gives the new gateway the old one's pins, but for some.

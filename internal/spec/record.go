@@ -73,8 +73,8 @@ func (r recordAt) Compare(other recordAt) int {
 	return cmp.Or(strings.Compare(r.host, other.host), r.position.Compare(other.position))
 }
 
-func (r *Record) uses() []Resource  { return Target{Reservation: r.Reservation}.uses() }
-func (r *Record) release(c *claims) { c.recordHosts.Delete(recordAt{r.Host, r.Position}) }
+func (r *Record) uses() []Resource   { return Target{Reservation: r.Reservation}.uses() }
+func (r *Record) release(c *holders) { c.recordHosts.Delete(recordAt{r.Host, r.Position}) }
 
 func (p *parser) record(meta Meta) Resource {
 	at := meta.place()
@@ -87,7 +87,7 @@ func (p *parser) record(meta Meta) Resource {
 	r.networks, _ = p.someNetworks(at.dot("networks"), src.GetNetworks())
 	p.recordData(r, src)
 	if r.Host != "" {
-		p.claimHost(r, src.GetHost())
+		p.takeHost(r, src.GetHost())
 	}
 	return r
 }
@@ -136,8 +136,8 @@ func (p *parser) recordValues(r *Record, src *pb.DnsRecord) {
 	}
 }
 
-// claimHost checks a record against the others of its host. As with any claim, the later of two is blamed.
-func (p *parser) claimHost(r *Record, text string) {
+// takeHost checks a record against the others of its host. As in take, the later of two is blamed.
+func (p *parser) takeHost(r *Record, text string) {
 	at := r.place().dot("host")
 	others := slices.Collect(p.g.RecordsOf(r.Host))
 	earlier := 0

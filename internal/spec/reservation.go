@@ -54,9 +54,9 @@ func (p *parser) reservation(meta Meta) Resource {
 
 	r.Overrides = p.overrides(at, src, r.Network)
 
-	p.claimMAC(r, src.GetMac())
-	p.claimIP(r, "ip", src.GetIp(), r.IP)
-	p.claimIP(r, "ipv6", src.GetIpv6(), r.IPv6)
+	p.takeMAC(r, src.GetMac())
+	p.takeIP(r, "ip", src.GetIp(), r.IP)
+	p.takeIP(r, "ipv6", src.GetIpv6(), r.IPv6)
 	return r
 }
 
@@ -72,30 +72,30 @@ func (p *parser) overrides(at place, src *pb.Reservation, n *Network) *Overrides
 	return own
 }
 
-func (p *parser) claimMAC(r *Reservation, text string) {
+func (p *parser) takeMAC(r *Reservation, text string) {
 	if r.Network == nil || r.MAC.IsZero() {
 		return
 	}
 	if r.Network.DHCP.Ignores(r.MAC) {
 		p.conflict(r.place().dot("mac"), text, "would never be told its address, since it is in", r.Network.place().dot("dhcp").dot("ignore"))
 	}
-	earlier, taken := claim(p, &p.g.reservedMACs, macOnNetwork{r.Network.Position, r.MAC}, r)
+	earlier, taken := take(p, &p.g.reservedMACs, macOnNetwork{r.Network.Position, r.MAC}, r)
 	if taken {
 		p.conflict(r.place().dot("mac"), text, "is already reserved in this network by", earlier.place().dot("mac"))
 	}
 }
 
-func (p *parser) claimIP(r *Reservation, field, text string, addr netip.Addr) {
+func (p *parser) takeIP(r *Reservation, field, text string, addr netip.Addr) {
 	if !addr.IsValid() {
 		return
 	}
-	earlier, taken := claim(p, &p.g.reservedIPs, addr, r)
+	earlier, taken := take(p, &p.g.reservedIPs, addr, r)
 	if taken {
 		p.conflict(r.place().dot(field), text, "is already reserved by", earlier.place().dot(field))
 	}
 }
 
-func (r *Reservation) release(c *claims) {
+func (r *Reservation) release(c *holders) {
 	c.reservedMACs.Delete(macOnNetwork{r.Network.Position, r.MAC})
 	c.reservedIPs.Delete(r.IP)
 	c.reservedIPs.Delete(r.IPv6)

@@ -48,8 +48,8 @@ type Resource interface {
 
 	// canonical returns it as a message, with defaults filled in and one spelling for each meaning.
 	canonical() proto.Message
-	// release gives up what it claimed when it was parsed: its MAC, its ports and so on.
-	release(*claims)
+	// release gives up what it took when it was parsed: its MAC, its ports and so on.
+	release(*holders)
 	// uses returns the resources that it refers to. It is checked again when one of them changes.
 	uses() []Resource
 	// namedHosts returns the private machines that it names by address.
@@ -64,8 +64,8 @@ func (m *Meta) Path() string { return m.place().String() }
 
 func (m *Meta) place() place { return place{kind: m.Kind.String(), name: m.Name} }
 
-// Most kinds claim nothing, and refer to nothing.
-func (*Meta) release(*claims)          {}
+// Most kinds hold nothing, and refer to nothing.
+func (*Meta) release(*holders)         {}
 func (*Meta) uses() []Resource         { return nil }
 func (*Meta) namedHosts() []netip.Addr { return nil }
 

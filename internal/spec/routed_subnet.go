@@ -94,7 +94,7 @@ func (p *parser) router(routed *RoutedSubnet, src *pb.RoutedSubnet, n *Network) 
 	}
 	routed.Reservation = optional(p, reservationAt, src.GetReservation(), parseName).Key()
 
-	via := optional(p, viaAt, src.GetVia(), parseAddr)
+	via := optional(p, viaAt, src.GetVia(), ParseAddr)
 	switch {
 	case !via.IsValid():
 	case FamilyOf(via) != routed.Family():

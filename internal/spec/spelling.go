@@ -172,8 +172,8 @@ func parseIPv6(text string) (netip.Addr, error) {
 	return addr, nil
 }
 
-// parseAddr reads a unicast address of either family.
-func parseAddr(text string) (netip.Addr, error) {
+// ParseAddr reads a unicast address of either family.
+func ParseAddr(text string) (netip.Addr, error) {
 	if strings.Count(text, ":") > 1 {
 		return parseIPv6(text)
 	}

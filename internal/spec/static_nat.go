@@ -25,15 +25,15 @@ func (p *parser) staticNAT(meta Meta) Resource {
 	s.Target = p.target(at, IPv4, src.GetReservation(), src.GetPrivateIp())
 
 	if s.PublicIP.IsValid() {
-		p.claimStaticPublic(s, src.GetPublicIp())
+		p.takeStaticPublic(s, src.GetPublicIp())
 	}
 	if s.Target != (Target{}) {
-		p.claimStaticHost(s)
+		p.takeStaticHost(s)
 	}
 	return s
 }
 
-func (p *parser) claimStaticPublic(s *StaticNAT, text string) {
+func (p *parser) takeStaticPublic(s *StaticNAT, text string) {
 	at := s.place().dot("public_ip")
 	for _, n := range slices.Backward(p.g.networks) {
 		if _, pooled := slices.BinarySearchFunc(n.NAT.Addresses, s.PublicIP, netip.Addr.Compare); pooled {
@@ -41,14 +41,14 @@ func (p *parser) claimStaticPublic(s *StaticNAT, text string) {
 			return
 		}
 	}
-	earlier, taken := claim(p, &p.g.staticPublics, s.PublicIP, s)
+	earlier, taken := take(p, &p.g.staticPublics, s.PublicIP, s)
 	if taken {
 		p.conflict(at, text, "is already used by", earlier.place().dot("public_ip"))
 	}
 }
 
-func (p *parser) claimStaticHost(s *StaticNAT) {
-	earlier, taken := claim(p, &p.g.staticHosts, s.host(), s)
+func (p *parser) takeStaticHost(s *StaticNAT) {
+	earlier, taken := take(p, &p.g.staticHosts, s.host(), s)
 	if taken {
 		at, text := s.targetField()
 		earlierAt, _ := earlier.targetField()
@@ -56,7 +56,7 @@ func (p *parser) claimStaticHost(s *StaticNAT) {
 	}
 }
 
-func (s *StaticNAT) release(c *claims) {
+func (s *StaticNAT) release(c *holders) {
 	c.staticPublics.Delete(s.PublicIP)
 	c.staticHosts.Delete(s.host())
 }

@@ -48,7 +48,7 @@ func (p *parser) reservedTarget(at place, family Family, text string) Target {
 
 func (p *parser) fixedTarget(resource place, family Family, text string) Target {
 	at := resource.dot("private_ip")
-	ip, ok := read(p, at, text, parseAddr)
+	ip, ok := read(p, at, text, ParseAddr)
 	if !ok {
 		return Target{}
 	}

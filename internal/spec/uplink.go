@@ -54,9 +54,9 @@ func (p *parser) uplink(meta Meta) Resource {
 	return u
 }
 
-func (u *Uplink) release(c *claims) { c.links.Delete(u.Link) }
+func (u *Uplink) release(c *holders) { c.links.Delete(u.Link) }
 
-// link reads a link selector, and claims the link for owner.
+// link reads a link selector, and takes the link for owner.
 func (p *parser) link(owner Resource, name, mac string) (link LinkSelector) {
 	at := owner.Info().place()
 	if !p.exactlyOne(at, "interface", name, "mac", mac) {
@@ -74,7 +74,7 @@ func (p *parser) link(owner Resource, name, mac string) (link LinkSelector) {
 	if !ok {
 		return link
 	}
-	earlier, taken := claim(p, &p.g.links, link, owner)
+	earlier, taken := take(p, &p.g.links, link, owner)
 	if taken {
 		p.conflict(at.dot(link.Field()), text, "is already used by", earlier.Info().place().dot(link.Field()))
 	}

@@ -20,6 +20,8 @@ type write struct {
 
 	// An update names what it deletes, so a reference to that is blamed on the deletion.
 	isUpdate bool
+	// Set for a part of a spec, which is only checked.
+	lacksResources, lacksValues bool
 	findings
 }
 
@@ -47,7 +49,7 @@ func (g *Gateway) Apply(src *pb.Spec) (*Delta, error) {
 	w := &write{base: g}
 	w.addUnknown(src)
 	for kind := range kindCount {
-		if kind.isList() {
+		if kind.IsList() {
 			w.replaceList(kind, src)
 		} else {
 			w.replaceSingle(kind, src)
@@ -56,7 +58,7 @@ func (g *Gateway) Apply(src *pb.Spec) (*Delta, error) {
 	return w.admit()
 }
 
-// Become returns the delta to another gateway, with its slots and its pins.
+// Become returns the delta to another gateway, with its slots, its pins and its claims.
 func (g *Gateway) Become(other *Gateway) (*Delta, error) {
 	w := &write{base: g}
 	for r := range other.All() {
@@ -71,12 +73,18 @@ func (g *Gateway) Become(other *Gateway) (*Delta, error) {
 	if err != nil {
 		return nil, err
 	}
+	for id := range g.claims.Keys() {
+		delta.setClaim(id, Claim{})
+	}
+	for id, claim := range other.claims.All() {
+		delta.setClaim(id, claim)
+	}
 	return delta.withExactPins(other.pins.fork(), g.Reservations().All()), nil
 }
 
 // Replay returns the delta that another store's changes make, which have each slot once.
-// A resource without a source is deleted, and so is a pin without an address.
-func (g *Gateway) Replay(resources []Stored, changedPins Pins) (*Delta, error) {
+// A resource without a source is deleted, and so are a pin without an address and a zero claim.
+func (g *Gateway) Replay(resources []Stored, changedPins Pins, changedClaims Claims) (*Delta, error) {
 	w := &write{base: g}
 	for _, r := range resources {
 		old := g.resources[r.Kind].inOrder.Get(r.Position)
@@ -84,7 +92,7 @@ func (g *Gateway) Replay(resources []Stored, changedPins Pins) (*Delta, error) {
 			w.addUnknown(r.Source)
 		}
 		switch {
-		case r.Source != nil || !r.Kind.isList():
+		case r.Source != nil || !r.Kind.IsList():
 			w.put(old, draft{Slot: r.Slot, source: r.Source})
 		case old != nil:
 			w.gone = append(w.gone, old)
@@ -94,7 +102,7 @@ func (g *Gateway) Replay(resources []Stored, changedPins Pins) (*Delta, error) {
 	if err != nil {
 		return nil, err
 	}
-	return delta.withChangedPins(changedPins), nil
+	return delta.withClaims(changedClaims).withChangedPins(changedPins), nil
 }
 
 // Update changes single resources. An upsert replaces its namesake in place or
@@ -109,7 +117,7 @@ func (g *Gateway) Update(upsert *pb.Spec, remove *pb.ResourceNames) (*Delta, err
 		w.record(v)
 	}
 	for kind := range kindCount {
-		if kind.isList() {
+		if kind.IsList() {
 			w.updateList(kind, upsert, kind.namesIn(remove))
 		} else if kind.countIn(upsert) > 0 {
 			w.replaceSingle(kind, upsert)
@@ -142,7 +150,7 @@ func Split(src *pb.Spec) (resources []Stored) {
 	for kind := range kindCount {
 		for i, message := range kind.messagesIn(src) {
 			slot := Slot{Kind: kind}
-			if kind.isList() {
+			if kind.IsList() {
 				slot.Position = Position(i+1) * positionStep
 			}
 			resources = append(resources, Stored{slot, message})
@@ -152,7 +160,7 @@ func Split(src *pb.Spec) (resources []Stored) {
 }
 
 // Restore rebuilds a gateway from the store, with every resource in the slot that it had.
-func Restore(resources []Stored, pins Pins) (*Gateway, error) {
+func Restore(resources []Stored, pins Pins, claims Claims) (*Gateway, error) {
 	w := &write{base: Blank(), drafts: make([]draft, 0, len(resources))}
 	for i, r := range resources {
 		w.addUnknown(r.Source)
@@ -165,7 +173,7 @@ func Restore(resources []Stored, pins Pins) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	return delta.WithPins(pins).New, nil
+	return delta.withClaims(claims).WithPins(pins).New, nil
 }
 
 // admit checks a write that a caller asks for, which has a limit to keep that a stored spec has not.

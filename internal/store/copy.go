@@ -77,12 +77,12 @@ func (s State) Followed(changes []boltfile.Record) (State, *spec.Delta, error) {
 	if err != nil {
 		return s, nil, err
 	}
-	delta, err := s.gatewayOrBlank().Replay(loaded.resources, loaded.pins)
+	delta, err := s.gatewayOrBlank().Replay(loaded.resources, loaded.pins, loaded.claims)
 	if err != nil {
 		return s, nil, err
 	}
 	h, history := loaded.head, slices.Concat(s.History, loaded.history)
-	if h == nil || h.Resources != delta.New.Len() || h.Pins != delta.New.PinCount() || h.Revisions > len(history) {
+	if h == nil || h.counts != countsOf(delta.New) || h.Revisions > len(history) {
 		return s, nil, errMissingRecord
 	}
 	next := h.state(slices.Clone(history[len(history)-h.Revisions:]))
@@ -94,7 +94,7 @@ func (s State) Followed(changes []boltfile.Record) (State, *spec.Delta, error) {
 // lineage, the fork's spec becomes one generation and this one's the next, and the store has a new id.
 func (s State) Absorbing(fork State, toFork *spec.Delta, describe func(delta *spec.Delta, comment string) *pb.Revision) (State, error) {
 	s.Absorbed = fork.last()
-	if len(toFork.Edits) == 0 && s.Generation == fork.Generation && s.StoreID == fork.StoreID {
+	if toFork.IsEmpty() && s.Generation == fork.Generation && s.StoreID == fork.StoreID {
 		return s, nil
 	}
 	kept, err := s.Next(toFork, describe(toFork, fmt.Sprintf("the peer's generation %d, which lost after a fork", fork.Generation)))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -68,7 +69,11 @@ func TestACopyHasTheSameRecordsWhetherItFollowsOrIsReplaced(t *testing.T) {
 		default:
 			remove = &pb.ResourceNames{Forwards: []string{forward(n).Name}, Reservations: []string{reservation(n, "").Name}}
 		}
-		unsent = append(unsent, original.step(original.gateway().Update(upsert, remove))...)
+		req := &pb.UpdateRequest{Upsert: upsert, Delete: remove}
+		for id := range spec.ResourcesIn(upsert) {
+			req.Claims = []*pb.Claim{{Path: id.String(), Owner: "prod", Uid: strconv.Itoa(random.IntN(2)), Adopt: true}}[:random.IntN(2)]
+		}
+		unsent = append(unsent, original.step(original.gateway().UpdateAsAsked(req))...)
 
 		switch random.IntN(4) {
 		case 0:

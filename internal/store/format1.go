@@ -71,6 +71,6 @@ func (f *format1) state() (State, error) {
 		}
 	}
 	var err error
-	state.Gateway, err = spec.Restore(spec.Split(f.spec), pins)
+	state.Gateway, err = spec.Restore(spec.Split(f.spec), pins, nil)
 	return state, err
 }

@@ -109,7 +109,7 @@ func (s State) GatewayAt(generation uint64) (*spec.Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	return spec.Restore(earlier.resources, earlier.pins)
+	return spec.Restore(earlier.resources, earlier.pins, earlier.claims)
 }
 
 // In an undo, each record is its key, and then one of these with any value. Keys and values come after their length, as in protobuf.

@@ -15,15 +15,17 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// The current format has four kinds of record:
+// The current format has five kinds of record:
 //
 //	0 head                      JSON
 //	KIND/, then its position    a resource's protobuf message, as it was sent
 //	pins/NAME/4, pins/NAME/6    an address, in 4 or 16 bytes
+//	claims/PATH                 JSON: the owner and the uid
 //	history/, a generation, N   part N of that generation's revision
 const (
 	headKey     = "0 head"
 	pinsStem    = "pins"
+	claimsStem  = "claims"
 	historyStem = "history"
 )
 
@@ -40,10 +42,17 @@ type head struct {
 	LeftBehind []spec.LeftBehind `json:"left_behind,omitempty"`
 
 	// The number of each other kind of record, so that a lost one shows.
-	Resources int `json:"resources"`
-	Pins      int `json:"pins"`
+	counts
 	Revisions int `json:"revisions"`
 }
+
+type counts struct {
+	Resources int `json:"resources"`
+	Pins      int `json:"pins"`
+	Claims    int `json:"claims,omitempty"`
+}
+
+func countsOf(g *spec.Gateway) counts { return counts{g.Len(), g.PinCount(), g.ClaimCount()} }
 
 // state returns all but the gateway.
 func (h *head) state(history History) State {
@@ -69,8 +78,7 @@ func encode(next State, delta *spec.Delta, saved History) ([]boltfile.Record, er
 	}
 	var changed []boltfile.Record
 	if delta != nil {
-		h.Resources = next.Gateway.Len()
-		h.Pins = next.Gateway.PinCount()
+		h.counts = countsOf(next.Gateway)
 		var err error
 		changed, err = encodeSpec(delta)
 		if err != nil {
@@ -89,8 +97,9 @@ func encodeAll(state State) ([]boltfile.Record, error) {
 }
 
 func encodeSpec(delta *spec.Delta) ([]boltfile.Record, error) {
-	resources, err := encodeResources(delta)
-	return append(resources, encodePins(delta)...), err
+	resources, resourcesErr := encodeResources(delta)
+	claims, claimsErr := encodeClaims(delta)
+	return slices.Concat(resources, encodePins(delta), claims), errors.Join(resourcesErr, claimsErr)
 }
 
 func encodeResources(delta *spec.Delta) ([]boltfile.Record, error) {
@@ -139,11 +148,26 @@ func encodePins(delta *spec.Delta) (changed []boltfile.Record) {
 	return changed
 }
 
+func encodeClaims(delta *spec.Delta) (changed []boltfile.Record, err error) {
+	for id := range delta.Reclaimed() {
+		record := boltfile.Record{Key: []byte(claimsStem + "/" + id.String())}
+		if claim := delta.New.Claim(id); claim != (spec.Claim{}) {
+			record.Value, err = json.Marshal(claim)
+		}
+		if err != nil {
+			return nil, err
+		}
+		changed = append(changed, record)
+	}
+	return changed, nil
+}
+
 // records is a file's content as it is read, or the changes to one, in which a nil value deletes.
 type records struct {
 	head      *head
 	resources []spec.Stored
 	pins      spec.Pins
+	claims    spec.Claims
 	history   History
 }
 
@@ -155,6 +179,9 @@ func (r *records) load(record boltfile.Record) error {
 	stem, rest, _ := strings.Cut(key, "/")
 	if stem == pinsStem {
 		return r.loadPin(rest, record.Value)
+	}
+	if stem == claimsStem {
+		return r.loadClaim(rest, record.Value)
 	}
 	if stem == historyStem && len(rest) == 12 {
 		return r.loadRevision(binary.BigEndian.Uint64([]byte(rest)), record.Value)
@@ -192,8 +219,22 @@ func (r *records) loadPin(key string, value []byte) error {
 	return nil
 }
 
+func (r *records) loadClaim(path string, value []byte) error {
+	id, err := spec.ParseID(path)
+	var claim spec.Claim
+	if err == nil && value != nil {
+		err = json.Unmarshal(value, &claim)
+	}
+	if r.claims == nil {
+		r.claims = spec.Claims{}
+	}
+	r.claims[id] = claim
+	return err
+}
+
 func (r *records) state() (State, error) {
-	if r.head == nil || len(r.resources) != r.head.Resources || len(r.pins) != r.head.Pins || len(r.history) != r.head.Revisions {
+	found := counts{len(r.resources), len(r.pins), len(r.claims)}
+	if r.head == nil || found != r.head.counts || len(r.history) != r.head.Revisions {
 		return State{}, errMissingRecord
 	}
 	state := r.head.state(r.history)
@@ -201,6 +242,6 @@ func (r *records) state() (State, error) {
 		return state, nil
 	}
 	var err error
-	state.Gateway, err = spec.Restore(r.resources, r.pins)
+	state.Gateway, err = spec.Restore(r.resources, r.pins, r.claims)
 	return state, err
 }

@@ -1,4 +1,4 @@
-// Package store keeps the spec, its generation, its pins and its history in spec.db. Each
+// Package store keeps the spec, its generation, pins, claims and history in spec.db. Each
 // resource is one record, so a write costs the disk what it changes.
 package store
 

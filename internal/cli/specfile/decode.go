@@ -13,13 +13,6 @@ import (
 
 const maxMergeDepth = 32
 
-// neverEmpty are the lists whose absence means "anything". They may not be
-// empty, or commenting out the last entry would open what the list kept closed.
-var neverEmpty = []protoreflect.FullName{
-	"gwagent.v1.NetworkNat.sources", "gwagent.v1.Forward.sources", "gwagent.v1.DnsRecord.networks",
-	"gwagent.v1.FirewallRule.sources", "gwagent.v1.FirewallRule.destinations", "gwagent.v1.FirewallRule.ports",
-}
-
 // openByDefault are the fields whose default is the open choice, with what that is. One that has lost its value draws a warning.
 var openByDefault = map[protoreflect.FullName]string{
 	"gwagent.v1.Spec.firewall":                       "all of its defaults are allow",
@@ -160,7 +153,7 @@ func (d *decoder) field(key, node *yaml.Node, field protoreflect.FieldDescriptor
 	at := &path{parent: into.at, field: field.TextName()}
 	noEntries := isEmpty(node) || (node.Kind == yaml.SequenceNode && len(node.Content) == 0)
 	switch {
-	case noEntries && slices.Contains(neverEmpty, field.FullName()):
+	case noEntries && spec.NeverEmpty(field):
 		d.report(key, at, "is empty, which would match anything; list an entry, or remove the key if you mean that")
 	case isEmpty(node): // the field stays unset
 		if meaning, isOpen := openByDefault[field.FullName()]; isOpen {

@@ -2,10 +2,11 @@ package specfile
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/gwagent/gwagent/internal/spec"
 )
 
 // keywords is one JSON Schema, of draft 7, which editors know best.
@@ -53,7 +54,7 @@ func fieldSchema(field protoreflect.FieldDescriptor, definitions keywords) keywo
 	default: // a single value may stand in for a list of one
 		forms = []keywords{value, list}
 	}
-	if slices.Contains(neverEmpty, field.FullName()) {
+	if spec.NeverEmpty(field) {
 		return keywords{"anyOf": forms, "minItems": 1, "minLength": 1}
 	}
 	unset := keywords{"enum": []any{nil, ""}}

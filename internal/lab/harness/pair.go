@@ -3,11 +3,8 @@ package harness
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -141,30 +138,6 @@ func (m *Member) Die() {
 	}
 	Check(m.T, m.machine.Silence())
 	m.Agent.Kill()
-}
-
-// Child returns the id of a program that the agent runs, or 0.
-func (m *Member) Child(program string) int {
-	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", m.Agent.Cmd.Process.Pid))
-	for _, list := range lists {
-		ids, _ := os.ReadFile(list) // the thread may have ended
-		for id := range strings.FieldsSeq(string(ids)) {
-			name, _ := os.ReadFile("/proc/" + id + "/comm")
-			if pid, _ := strconv.Atoi(id); string(name) == program+"\n" {
-				return pid
-			}
-		}
-	}
-	return 0
-}
-
-// KillChild kills that program, once it runs.
-func (m *Member) KillChild(program string) {
-	m.T.Helper()
-	Eventually(m.T, program+" is killed", func() bool {
-		pid := m.Child(program)
-		return pid != 0 && syscall.Kill(pid, syscall.SIGKILL) == nil
-	})
 }
 
 // LoseDisk empties the state directory of an agent that does not run.

@@ -90,6 +90,30 @@ func (p *Process) Kill() {
 	<-p.done
 }
 
+// Child returns the id of a program that the process runs, or 0.
+func (p *Process) Child(program string) int {
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", p.Cmd.Process.Pid))
+	for _, list := range lists {
+		ids, _ := os.ReadFile(list) // the thread may have ended
+		for id := range strings.FieldsSeq(string(ids)) {
+			name, _ := os.ReadFile("/proc/" + id + "/comm")
+			if pid, _ := strconv.Atoi(id); string(name) == program+"\n" {
+				return pid
+			}
+		}
+	}
+	return 0
+}
+
+// KillChild kills that program, once it runs.
+func (p *Process) KillChild(program string) {
+	p.T.Helper()
+	Eventually(p.T, program+" is killed", func() bool {
+		pid := p.Child(program)
+		return pid != 0 && syscall.Kill(pid, syscall.SIGKILL) == nil
+	})
+}
+
 // Freeze stops the process until thaw is called.
 func (p *Process) Freeze() (thaw func()) {
 	Check(p.T, p.Cmd.Process.Signal(syscall.SIGSTOP))

@@ -38,6 +38,15 @@ func Upserting(forwards ...*pb.Forward) *pb.UpdateRequest {
 	return &pb.UpdateRequest{Upsert: &pb.Spec{Forwards: forwards}}
 }
 
+// UpsertingAs is Upserting with a claim on each forward.
+func UpsertingAs(owner, uid string, forwards ...*pb.Forward) *pb.UpdateRequest {
+	request := Upserting(forwards...)
+	for _, f := range forwards {
+		request.Claims = append(request.Claims, &pb.Claim{Path: "forwards[" + f.GetName() + "]", Owner: owner, Uid: uid})
+	}
+	return request
+}
+
 // Update sends a request that must succeed.
 func (gw *Gateway) Update(request *pb.UpdateRequest) *pb.UpdateResponse {
 	gw.T.Helper()

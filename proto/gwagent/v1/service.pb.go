@@ -354,7 +354,12 @@ type UpdateRequest struct {
 	// As in ApplyRequest.
 	ConfirmWithin *durationpb.Duration `protobuf:"bytes,6,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
 	// Kept in the history: at most 1,000 bytes.
-	Comment       string `protobuf:"bytes,7,opt,name=comment,proto3" json:"comment,omitempty"`
+	Comment string `protobuf:"bytes,7,opt,name=comment,proto3" json:"comment,omitempty"`
+	// Who writes some of the upserted and deleted resources. The others are written whoever has claimed them.
+	Claims []*Claim `protobuf:"bytes,8,rep,name=claims,proto3" json:"claims,omitempty"`
+	// Addresses for reservations that are about to be pinned, such as those that
+	// they had on a VM that has been replaced. One that cannot be had is ignored.
+	PreferredPins []*PreferredPin `protobuf:"bytes,9,rep,name=preferred_pins,json=preferredPins,proto3" json:"preferred_pins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -438,6 +443,151 @@ func (x *UpdateRequest) GetComment() string {
 	return ""
 }
 
+func (x *UpdateRequest) GetClaims() []*Claim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+func (x *UpdateRequest) GetPreferredPins() []*PreferredPin {
+	if x != nil {
+		return x.PreferredPins
+	}
+	return nil
+}
+
+// Claim says who manages a resource. It is stored beside the spec until that resource is deleted.
+//
+// With a claim, the upsert of a resource that exists fails with CLAIMED unless the
+// same owner has claimed it, and a deletion does nothing unless the uid is the same too.
+type Claim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The resource, such as "forwards[db-ssh]" or "uplink". Required.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The writer, such as a Terraform workspace: at most 128 bytes. Required.
+	Owner string `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Tells apart the owner's objects that have had this path: at most 128 bytes. Required.
+	Uid string `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	// Write or delete the resource, whoever has claimed it. Not stored.
+	Adopt         bool `protobuf:"varint,4,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Claim) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Claim) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Claim) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Claim) GetAdopt() bool {
+	if x != nil {
+		return x.Adopt
+	}
+	return false
+}
+
+// PreferredPin is an address for a reservation that declares none of that family.
+type PreferredPin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reservation's name. Required.
+	Reservation string `protobuf:"bytes,1,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// An address of either family. Required.
+	Ip            string `protobuf:"bytes,2,opt,name=ip,proto3" json:"ip,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreferredPin) Reset() {
+	*x = PreferredPin{}
+	mi := &file_gwagent_v1_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreferredPin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreferredPin) ProtoMessage() {}
+
+func (x *PreferredPin) ProtoReflect() protoreflect.Message {
+	mi := &file_gwagent_v1_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreferredPin.ProtoReflect.Descriptor instead.
+func (*PreferredPin) Descriptor() ([]byte, []int) {
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PreferredPin) GetReservation() string {
+	if x != nil {
+		return x.Reservation
+	}
+	return ""
+}
+
+func (x *PreferredPin) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
 // ResourceNames names resources, under the list names of Spec.
 type ResourceNames struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -459,7 +609,7 @@ type ResourceNames struct {
 
 func (x *ResourceNames) Reset() {
 	*x = ResourceNames{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[3]
+	mi := &file_gwagent_v1_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -471,7 +621,7 @@ func (x *ResourceNames) String() string {
 func (*ResourceNames) ProtoMessage() {}
 
 func (x *ResourceNames) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[3]
+	mi := &file_gwagent_v1_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -484,7 +634,7 @@ func (x *ResourceNames) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceNames.ProtoReflect.Descriptor instead.
 func (*ResourceNames) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{3}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ResourceNames) GetNetworks() []string {
@@ -554,7 +704,7 @@ type UpdateResponse struct {
 
 func (x *UpdateResponse) Reset() {
 	*x = UpdateResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[4]
+	mi := &file_gwagent_v1_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +716,7 @@ func (x *UpdateResponse) String() string {
 func (*UpdateResponse) ProtoMessage() {}
 
 func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[4]
+	mi := &file_gwagent_v1_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +729,7 @@ func (x *UpdateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateResponse.ProtoReflect.Descriptor instead.
 func (*UpdateResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{4}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *UpdateResponse) GetGeneration() uint64 {
@@ -647,7 +797,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[5]
+	mi := &file_gwagent_v1_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -659,7 +809,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[5]
+	mi := &file_gwagent_v1_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -672,7 +822,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{5}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Change) GetAction() ChangeAction {
@@ -711,7 +861,7 @@ type FieldChange struct {
 
 func (x *FieldChange) Reset() {
 	*x = FieldChange{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[6]
+	mi := &file_gwagent_v1_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +873,7 @@ func (x *FieldChange) String() string {
 func (*FieldChange) ProtoMessage() {}
 
 func (x *FieldChange) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[6]
+	mi := &file_gwagent_v1_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -736,7 +886,7 @@ func (x *FieldChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldChange.ProtoReflect.Descriptor instead.
 func (*FieldChange) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{6}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FieldChange) GetField() string {
@@ -773,7 +923,7 @@ type Violations struct {
 
 func (x *Violations) Reset() {
 	*x = Violations{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[7]
+	mi := &file_gwagent_v1_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -785,7 +935,7 @@ func (x *Violations) String() string {
 func (*Violations) ProtoMessage() {}
 
 func (x *Violations) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[7]
+	mi := &file_gwagent_v1_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -798,7 +948,7 @@ func (x *Violations) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Violations.ProtoReflect.Descriptor instead.
 func (*Violations) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{7}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Violations) GetViolations() []*Violation {
@@ -818,7 +968,7 @@ func (x *Violations) GetTotal() uint32 {
 // Violation is one thing wrong with a write.
 type Violation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// BAD_VALUE, CONFLICT, MISSING_REFERENCE or IN_USE.
+	// BAD_VALUE, CONFLICT, MISSING_REFERENCE, IN_USE or CLAIMED.
 	Reason string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Where, such as "forwards[db-ssh].public_port".
 	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
@@ -837,7 +987,7 @@ type Violation struct {
 
 func (x *Violation) Reset() {
 	*x = Violation{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[8]
+	mi := &file_gwagent_v1_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -849,7 +999,7 @@ func (x *Violation) String() string {
 func (*Violation) ProtoMessage() {}
 
 func (x *Violation) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[8]
+	mi := &file_gwagent_v1_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -862,7 +1012,7 @@ func (x *Violation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Violation.ProtoReflect.Descriptor instead.
 func (*Violation) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{8}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Violation) GetReason() string {
@@ -922,7 +1072,7 @@ type Effect struct {
 
 func (x *Effect) Reset() {
 	*x = Effect{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[9]
+	mi := &file_gwagent_v1_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1084,7 @@ func (x *Effect) String() string {
 func (*Effect) ProtoMessage() {}
 
 func (x *Effect) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[9]
+	mi := &file_gwagent_v1_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1097,7 @@ func (x *Effect) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Effect.ProtoReflect.Descriptor instead.
 func (*Effect) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{9}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Effect) GetReason() string {
@@ -994,7 +1144,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[10]
+	mi := &file_gwagent_v1_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1156,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[10]
+	mi := &file_gwagent_v1_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1169,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{10}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RollbackRequest) GetGeneration() uint64 {
@@ -1087,7 +1237,7 @@ type RollbackResponse struct {
 
 func (x *RollbackResponse) Reset() {
 	*x = RollbackResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[11]
+	mi := &file_gwagent_v1_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1249,7 @@ func (x *RollbackResponse) String() string {
 func (*RollbackResponse) ProtoMessage() {}
 
 func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[11]
+	mi := &file_gwagent_v1_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1262,7 @@ func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
 func (*RollbackResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{11}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RollbackResponse) GetGeneration() uint64 {
@@ -1177,7 +1327,7 @@ type ConfirmRequest struct {
 
 func (x *ConfirmRequest) Reset() {
 	*x = ConfirmRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[12]
+	mi := &file_gwagent_v1_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1339,7 @@ func (x *ConfirmRequest) String() string {
 func (*ConfirmRequest) ProtoMessage() {}
 
 func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[12]
+	mi := &file_gwagent_v1_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1352,7 @@ func (x *ConfirmRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmRequest.ProtoReflect.Descriptor instead.
 func (*ConfirmRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{12}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ConfirmRequest) GetGeneration() uint64 {
@@ -1230,7 +1380,7 @@ type ConfirmResponse struct {
 
 func (x *ConfirmResponse) Reset() {
 	*x = ConfirmResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[13]
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1392,7 @@ func (x *ConfirmResponse) String() string {
 func (*ConfirmResponse) ProtoMessage() {}
 
 func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[13]
+	mi := &file_gwagent_v1_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1405,7 @@ func (x *ConfirmResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfirmResponse.ProtoReflect.Descriptor instead.
 func (*ConfirmResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{13}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ConfirmResponse) GetReplicated() bool {
@@ -1274,7 +1424,7 @@ type HandoverRequest struct {
 
 func (x *HandoverRequest) Reset() {
 	*x = HandoverRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1436,7 @@ func (x *HandoverRequest) String() string {
 func (*HandoverRequest) ProtoMessage() {}
 
 func (x *HandoverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[14]
+	mi := &file_gwagent_v1_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,7 +1449,7 @@ func (x *HandoverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverRequest.ProtoReflect.Descriptor instead.
 func (*HandoverRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{16}
 }
 
 // HandoverResponse says that it is about to.
@@ -1311,7 +1461,7 @@ type HandoverResponse struct {
 
 func (x *HandoverResponse) Reset() {
 	*x = HandoverResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	mi := &file_gwagent_v1_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1473,7 @@ func (x *HandoverResponse) String() string {
 func (*HandoverResponse) ProtoMessage() {}
 
 func (x *HandoverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[15]
+	mi := &file_gwagent_v1_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1486,7 @@ func (x *HandoverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HandoverResponse.ProtoReflect.Descriptor instead.
 func (*HandoverResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{17}
 }
 
 // ListRevisionsRequest asks for the history.
@@ -1351,7 +1501,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	mi := &file_gwagent_v1_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1513,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[16]
+	mi := &file_gwagent_v1_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1526,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListRevisionsRequest) GetPath() string {
@@ -1399,7 +1549,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[17]
+	mi := &file_gwagent_v1_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1561,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[17]
+	mi := &file_gwagent_v1_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1574,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -1472,7 +1622,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[18]
+	mi := &file_gwagent_v1_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1634,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[18]
+	mi := &file_gwagent_v1_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1647,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{18}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Revision) GetGeneration() uint64 {
@@ -1590,7 +1740,7 @@ type ReleaseLeaseRequest struct {
 
 func (x *ReleaseLeaseRequest) Reset() {
 	*x = ReleaseLeaseRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[19]
+	mi := &file_gwagent_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1752,7 @@ func (x *ReleaseLeaseRequest) String() string {
 func (*ReleaseLeaseRequest) ProtoMessage() {}
 
 func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[19]
+	mi := &file_gwagent_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1765,7 @@ func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReleaseLeaseRequest) GetIp() string {
@@ -1643,7 +1793,7 @@ type ReleaseLeaseResponse struct {
 
 func (x *ReleaseLeaseResponse) Reset() {
 	*x = ReleaseLeaseResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[20]
+	mi := &file_gwagent_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1805,7 @@ func (x *ReleaseLeaseResponse) String() string {
 func (*ReleaseLeaseResponse) ProtoMessage() {}
 
 func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[20]
+	mi := &file_gwagent_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1818,7 @@ func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReleaseLeaseResponse) GetLeases() []*Lease {
@@ -1687,7 +1837,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[21]
+	mi := &file_gwagent_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +1849,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[21]
+	mi := &file_gwagent_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +1862,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 // BackupResponse is the next part of the archive.
@@ -1726,7 +1876,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[22]
+	mi := &file_gwagent_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +1888,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[22]
+	mi := &file_gwagent_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +1901,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -1774,7 +1924,7 @@ type GetSpecRequest struct {
 
 func (x *GetSpecRequest) Reset() {
 	*x = GetSpecRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[23]
+	mi := &file_gwagent_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1786,7 +1936,7 @@ func (x *GetSpecRequest) String() string {
 func (*GetSpecRequest) ProtoMessage() {}
 
 func (x *GetSpecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[23]
+	mi := &file_gwagent_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1799,7 +1949,7 @@ func (x *GetSpecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSpecRequest.ProtoReflect.Descriptor instead.
 func (*GetSpecRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetSpecRequest) GetGeneration() uint64 {
@@ -1824,14 +1974,16 @@ type GetSpecResponse struct {
 	// Its generation. 0 before the first write.
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The store that counts the generations.
-	StoreId       string `protobuf:"bytes,3,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	StoreId string `protobuf:"bytes,3,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
+	// The claims on its resources.
+	Claims        []*Claim `protobuf:"bytes,4,rep,name=claims,proto3" json:"claims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetSpecResponse) Reset() {
 	*x = GetSpecResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[24]
+	mi := &file_gwagent_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1995,7 @@ func (x *GetSpecResponse) String() string {
 func (*GetSpecResponse) ProtoMessage() {}
 
 func (x *GetSpecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[24]
+	mi := &file_gwagent_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +2008,7 @@ func (x *GetSpecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSpecResponse.ProtoReflect.Descriptor instead.
 func (*GetSpecResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetSpecResponse) GetSpec() *Spec {
@@ -1880,6 +2032,13 @@ func (x *GetSpecResponse) GetStoreId() string {
 	return ""
 }
 
+func (x *GetSpecResponse) GetClaims() []*Claim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
 // GetStatusRequest asks for the status.
 type GetStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1889,7 +2048,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[25]
+	mi := &file_gwagent_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1901,7 +2060,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[25]
+	mi := &file_gwagent_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,7 +2073,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 // WatchStatusRequest asks for a stream of statuses.
@@ -1926,7 +2085,7 @@ type WatchStatusRequest struct {
 
 func (x *WatchStatusRequest) Reset() {
 	*x = WatchStatusRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[26]
+	mi := &file_gwagent_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1938,7 +2097,7 @@ func (x *WatchStatusRequest) String() string {
 func (*WatchStatusRequest) ProtoMessage() {}
 
 func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[26]
+	mi := &file_gwagent_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1951,7 +2110,7 @@ func (x *WatchStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchStatusRequest.ProtoReflect.Descriptor instead.
 func (*WatchStatusRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 // ListLeasesRequest asks for the leases that match all of the given filters.
@@ -1975,7 +2134,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[27]
+	mi := &file_gwagent_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1987,7 +2146,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[27]
+	mi := &file_gwagent_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2000,7 +2159,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListLeasesRequest) GetPageSize() uint32 {
@@ -2058,7 +2217,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[28]
+	mi := &file_gwagent_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2070,7 +2229,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[28]
+	mi := &file_gwagent_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2083,7 +2242,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -2121,7 +2280,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[29]
+	mi := &file_gwagent_v1_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2133,7 +2292,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[29]
+	mi := &file_gwagent_v1_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2146,7 +2305,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{29}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ExplainRequest) GetProtocol() string {
@@ -2223,7 +2382,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_gwagent_v1_service_proto_msgTypes[30]
+	mi := &file_gwagent_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2394,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_gwagent_v1_service_proto_msgTypes[30]
+	mi := &file_gwagent_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2407,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{30}
+	return file_gwagent_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExplainResponse) GetVerdict() Verdict {
@@ -2353,7 +2512,7 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\bwarnings\x18\x06 \x03(\v2\x13.gwagent.v1.WarningR\bwarnings\x12\x1e\n" +
 	"\n" +
 	"replicated\x18\a \x01(\bR\n" +
-	"replicated\"\xd6\x02\n" +
+	"replicated\"\xc2\x03\n" +
 	"\rUpdateRequest\x12(\n" +
 	"\x06upsert\x18\x01 \x01(\v2\x10.gwagent.v1.SpecR\x06upsert\x121\n" +
 	"\x06delete\x18\x02 \x01(\v2\x19.gwagent.v1.ResourceNamesR\x06delete\x12#\n" +
@@ -2361,8 +2520,18 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\x13expected_generation\x18\x04 \x01(\x04H\x00R\x12expectedGeneration\x88\x01\x01\x12\x19\n" +
 	"\bstore_id\x18\x05 \x01(\tR\astoreId\x12@\n" +
 	"\x0econfirm_within\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x18\n" +
-	"\acomment\x18\a \x01(\tR\acommentB\x16\n" +
-	"\x14_expected_generation\"\xd4\x01\n" +
+	"\acomment\x18\a \x01(\tR\acomment\x12)\n" +
+	"\x06claims\x18\b \x03(\v2\x11.gwagent.v1.ClaimR\x06claims\x12?\n" +
+	"\x0epreferred_pins\x18\t \x03(\v2\x18.gwagent.v1.PreferredPinR\rpreferredPinsB\x16\n" +
+	"\x14_expected_generation\"Y\n" +
+	"\x05Claim\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\x12\x14\n" +
+	"\x05adopt\x18\x04 \x01(\bR\x05adopt\"@\n" +
+	"\fPreferredPin\x12 \n" +
+	"\vreservation\x18\x01 \x01(\tR\vreservation\x12\x0e\n" +
+	"\x02ip\x18\x02 \x01(\tR\x02ip\"\xd4\x01\n" +
 	"\rResourceNames\x12\x1a\n" +
 	"\bnetworks\x18\x02 \x03(\tR\bnetworks\x12\"\n" +
 	"\freservations\x18\x03 \x03(\tR\freservations\x12\x1a\n" +
@@ -2477,13 +2646,14 @@ const file_gwagent_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x1b\n" +
-	"\twith_pins\x18\x02 \x01(\bR\bwithPins\"r\n" +
+	"\twith_pins\x18\x02 \x01(\bR\bwithPins\"\x9d\x01\n" +
 	"\x0fGetSpecResponse\x12$\n" +
 	"\x04spec\x18\x01 \x01(\v2\x10.gwagent.v1.SpecR\x04spec\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12\x19\n" +
-	"\bstore_id\x18\x03 \x01(\tR\astoreId\"\x12\n" +
+	"\bstore_id\x18\x03 \x01(\tR\astoreId\x12)\n" +
+	"\x06claims\x18\x04 \x03(\v2\x11.gwagent.v1.ClaimR\x06claims\"\x12\n" +
 	"\x10GetStatusRequest\"\x14\n" +
 	"\x12WatchStatusRequest\"\xac\x01\n" +
 	"\x11ListLeasesRequest\x12\x1b\n" +
@@ -2562,117 +2732,122 @@ func file_gwagent_v1_service_proto_rawDescGZIP() []byte {
 }
 
 var file_gwagent_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_gwagent_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_gwagent_v1_service_proto_goTypes = []any{
 	(ChangeAction)(0),             // 0: gwagent.v1.ChangeAction
 	(Verdict)(0),                  // 1: gwagent.v1.Verdict
 	(*ApplyRequest)(nil),          // 2: gwagent.v1.ApplyRequest
 	(*ApplyResponse)(nil),         // 3: gwagent.v1.ApplyResponse
 	(*UpdateRequest)(nil),         // 4: gwagent.v1.UpdateRequest
-	(*ResourceNames)(nil),         // 5: gwagent.v1.ResourceNames
-	(*UpdateResponse)(nil),        // 6: gwagent.v1.UpdateResponse
-	(*Change)(nil),                // 7: gwagent.v1.Change
-	(*FieldChange)(nil),           // 8: gwagent.v1.FieldChange
-	(*Violations)(nil),            // 9: gwagent.v1.Violations
-	(*Violation)(nil),             // 10: gwagent.v1.Violation
-	(*Effect)(nil),                // 11: gwagent.v1.Effect
-	(*RollbackRequest)(nil),       // 12: gwagent.v1.RollbackRequest
-	(*RollbackResponse)(nil),      // 13: gwagent.v1.RollbackResponse
-	(*ConfirmRequest)(nil),        // 14: gwagent.v1.ConfirmRequest
-	(*ConfirmResponse)(nil),       // 15: gwagent.v1.ConfirmResponse
-	(*HandoverRequest)(nil),       // 16: gwagent.v1.HandoverRequest
-	(*HandoverResponse)(nil),      // 17: gwagent.v1.HandoverResponse
-	(*ListRevisionsRequest)(nil),  // 18: gwagent.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil), // 19: gwagent.v1.ListRevisionsResponse
-	(*Revision)(nil),              // 20: gwagent.v1.Revision
-	(*ReleaseLeaseRequest)(nil),   // 21: gwagent.v1.ReleaseLeaseRequest
-	(*ReleaseLeaseResponse)(nil),  // 22: gwagent.v1.ReleaseLeaseResponse
-	(*BackupRequest)(nil),         // 23: gwagent.v1.BackupRequest
-	(*BackupResponse)(nil),        // 24: gwagent.v1.BackupResponse
-	(*GetSpecRequest)(nil),        // 25: gwagent.v1.GetSpecRequest
-	(*GetSpecResponse)(nil),       // 26: gwagent.v1.GetSpecResponse
-	(*GetStatusRequest)(nil),      // 27: gwagent.v1.GetStatusRequest
-	(*WatchStatusRequest)(nil),    // 28: gwagent.v1.WatchStatusRequest
-	(*ListLeasesRequest)(nil),     // 29: gwagent.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),    // 30: gwagent.v1.ListLeasesResponse
-	(*ExplainRequest)(nil),        // 31: gwagent.v1.ExplainRequest
-	(*ExplainResponse)(nil),       // 32: gwagent.v1.ExplainResponse
-	(*Spec)(nil),                  // 33: gwagent.v1.Spec
-	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
-	(*Status)(nil),                // 35: gwagent.v1.Status
-	(*Warning)(nil),               // 36: gwagent.v1.Warning
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
-	(*Lease)(nil),                 // 38: gwagent.v1.Lease
-	(*ListFlowsRequest)(nil),      // 39: gwagent.v1.ListFlowsRequest
-	(*ListHostUsageRequest)(nil),  // 40: gwagent.v1.ListHostUsageRequest
-	(*ListFlowsResponse)(nil),     // 41: gwagent.v1.ListFlowsResponse
-	(*ListHostUsageResponse)(nil), // 42: gwagent.v1.ListHostUsageResponse
+	(*Claim)(nil),                 // 5: gwagent.v1.Claim
+	(*PreferredPin)(nil),          // 6: gwagent.v1.PreferredPin
+	(*ResourceNames)(nil),         // 7: gwagent.v1.ResourceNames
+	(*UpdateResponse)(nil),        // 8: gwagent.v1.UpdateResponse
+	(*Change)(nil),                // 9: gwagent.v1.Change
+	(*FieldChange)(nil),           // 10: gwagent.v1.FieldChange
+	(*Violations)(nil),            // 11: gwagent.v1.Violations
+	(*Violation)(nil),             // 12: gwagent.v1.Violation
+	(*Effect)(nil),                // 13: gwagent.v1.Effect
+	(*RollbackRequest)(nil),       // 14: gwagent.v1.RollbackRequest
+	(*RollbackResponse)(nil),      // 15: gwagent.v1.RollbackResponse
+	(*ConfirmRequest)(nil),        // 16: gwagent.v1.ConfirmRequest
+	(*ConfirmResponse)(nil),       // 17: gwagent.v1.ConfirmResponse
+	(*HandoverRequest)(nil),       // 18: gwagent.v1.HandoverRequest
+	(*HandoverResponse)(nil),      // 19: gwagent.v1.HandoverResponse
+	(*ListRevisionsRequest)(nil),  // 20: gwagent.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil), // 21: gwagent.v1.ListRevisionsResponse
+	(*Revision)(nil),              // 22: gwagent.v1.Revision
+	(*ReleaseLeaseRequest)(nil),   // 23: gwagent.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),  // 24: gwagent.v1.ReleaseLeaseResponse
+	(*BackupRequest)(nil),         // 25: gwagent.v1.BackupRequest
+	(*BackupResponse)(nil),        // 26: gwagent.v1.BackupResponse
+	(*GetSpecRequest)(nil),        // 27: gwagent.v1.GetSpecRequest
+	(*GetSpecResponse)(nil),       // 28: gwagent.v1.GetSpecResponse
+	(*GetStatusRequest)(nil),      // 29: gwagent.v1.GetStatusRequest
+	(*WatchStatusRequest)(nil),    // 30: gwagent.v1.WatchStatusRequest
+	(*ListLeasesRequest)(nil),     // 31: gwagent.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 32: gwagent.v1.ListLeasesResponse
+	(*ExplainRequest)(nil),        // 33: gwagent.v1.ExplainRequest
+	(*ExplainResponse)(nil),       // 34: gwagent.v1.ExplainResponse
+	(*Spec)(nil),                  // 35: gwagent.v1.Spec
+	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
+	(*Status)(nil),                // 37: gwagent.v1.Status
+	(*Warning)(nil),               // 38: gwagent.v1.Warning
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*Lease)(nil),                 // 40: gwagent.v1.Lease
+	(*ListFlowsRequest)(nil),      // 41: gwagent.v1.ListFlowsRequest
+	(*ListHostUsageRequest)(nil),  // 42: gwagent.v1.ListHostUsageRequest
+	(*ListFlowsResponse)(nil),     // 43: gwagent.v1.ListFlowsResponse
+	(*ListHostUsageResponse)(nil), // 44: gwagent.v1.ListHostUsageResponse
 }
 var file_gwagent_v1_service_proto_depIdxs = []int32{
-	33, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
-	34, // 1: gwagent.v1.ApplyRequest.confirm_within:type_name -> google.protobuf.Duration
-	7,  // 2: gwagent.v1.ApplyResponse.changes:type_name -> gwagent.v1.Change
-	35, // 3: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
-	11, // 4: gwagent.v1.ApplyResponse.effects:type_name -> gwagent.v1.Effect
-	36, // 5: gwagent.v1.ApplyResponse.warnings:type_name -> gwagent.v1.Warning
-	33, // 6: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
-	5,  // 7: gwagent.v1.UpdateRequest.delete:type_name -> gwagent.v1.ResourceNames
-	34, // 8: gwagent.v1.UpdateRequest.confirm_within:type_name -> google.protobuf.Duration
-	7,  // 9: gwagent.v1.UpdateResponse.changes:type_name -> gwagent.v1.Change
-	35, // 10: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
-	11, // 11: gwagent.v1.UpdateResponse.effects:type_name -> gwagent.v1.Effect
-	36, // 12: gwagent.v1.UpdateResponse.warnings:type_name -> gwagent.v1.Warning
-	0,  // 13: gwagent.v1.Change.action:type_name -> gwagent.v1.ChangeAction
-	8,  // 14: gwagent.v1.Change.fields:type_name -> gwagent.v1.FieldChange
-	10, // 15: gwagent.v1.Violations.violations:type_name -> gwagent.v1.Violation
-	34, // 16: gwagent.v1.RollbackRequest.confirm_within:type_name -> google.protobuf.Duration
-	7,  // 17: gwagent.v1.RollbackResponse.changes:type_name -> gwagent.v1.Change
-	35, // 18: gwagent.v1.RollbackResponse.status:type_name -> gwagent.v1.Status
-	11, // 19: gwagent.v1.RollbackResponse.effects:type_name -> gwagent.v1.Effect
-	36, // 20: gwagent.v1.RollbackResponse.warnings:type_name -> gwagent.v1.Warning
-	20, // 21: gwagent.v1.ListRevisionsResponse.revisions:type_name -> gwagent.v1.Revision
-	37, // 22: gwagent.v1.Revision.time:type_name -> google.protobuf.Timestamp
-	7,  // 23: gwagent.v1.Revision.changes:type_name -> gwagent.v1.Change
-	38, // 24: gwagent.v1.ReleaseLeaseResponse.leases:type_name -> gwagent.v1.Lease
-	33, // 25: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
-	38, // 26: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
-	1,  // 27: gwagent.v1.ExplainResponse.verdict:type_name -> gwagent.v1.Verdict
-	36, // 28: gwagent.v1.ExplainResponse.obstacles:type_name -> gwagent.v1.Warning
-	2,  // 29: gwagent.v1.GatewayService.Apply:input_type -> gwagent.v1.ApplyRequest
-	4,  // 30: gwagent.v1.GatewayService.Update:input_type -> gwagent.v1.UpdateRequest
-	12, // 31: gwagent.v1.GatewayService.Rollback:input_type -> gwagent.v1.RollbackRequest
-	14, // 32: gwagent.v1.GatewayService.Confirm:input_type -> gwagent.v1.ConfirmRequest
-	18, // 33: gwagent.v1.GatewayService.ListRevisions:input_type -> gwagent.v1.ListRevisionsRequest
-	25, // 34: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
-	27, // 35: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
-	28, // 36: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
-	29, // 37: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
-	31, // 38: gwagent.v1.GatewayService.Explain:input_type -> gwagent.v1.ExplainRequest
-	39, // 39: gwagent.v1.GatewayService.ListFlows:input_type -> gwagent.v1.ListFlowsRequest
-	40, // 40: gwagent.v1.GatewayService.ListHostUsage:input_type -> gwagent.v1.ListHostUsageRequest
-	21, // 41: gwagent.v1.GatewayService.ReleaseLease:input_type -> gwagent.v1.ReleaseLeaseRequest
-	23, // 42: gwagent.v1.GatewayService.Backup:input_type -> gwagent.v1.BackupRequest
-	16, // 43: gwagent.v1.GatewayService.Handover:input_type -> gwagent.v1.HandoverRequest
-	3,  // 44: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
-	6,  // 45: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
-	13, // 46: gwagent.v1.GatewayService.Rollback:output_type -> gwagent.v1.RollbackResponse
-	15, // 47: gwagent.v1.GatewayService.Confirm:output_type -> gwagent.v1.ConfirmResponse
-	19, // 48: gwagent.v1.GatewayService.ListRevisions:output_type -> gwagent.v1.ListRevisionsResponse
-	26, // 49: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
-	35, // 50: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
-	35, // 51: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
-	30, // 52: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
-	32, // 53: gwagent.v1.GatewayService.Explain:output_type -> gwagent.v1.ExplainResponse
-	41, // 54: gwagent.v1.GatewayService.ListFlows:output_type -> gwagent.v1.ListFlowsResponse
-	42, // 55: gwagent.v1.GatewayService.ListHostUsage:output_type -> gwagent.v1.ListHostUsageResponse
-	22, // 56: gwagent.v1.GatewayService.ReleaseLease:output_type -> gwagent.v1.ReleaseLeaseResponse
-	24, // 57: gwagent.v1.GatewayService.Backup:output_type -> gwagent.v1.BackupResponse
-	17, // 58: gwagent.v1.GatewayService.Handover:output_type -> gwagent.v1.HandoverResponse
-	44, // [44:59] is the sub-list for method output_type
-	29, // [29:44] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	35, // 0: gwagent.v1.ApplyRequest.spec:type_name -> gwagent.v1.Spec
+	36, // 1: gwagent.v1.ApplyRequest.confirm_within:type_name -> google.protobuf.Duration
+	9,  // 2: gwagent.v1.ApplyResponse.changes:type_name -> gwagent.v1.Change
+	37, // 3: gwagent.v1.ApplyResponse.status:type_name -> gwagent.v1.Status
+	13, // 4: gwagent.v1.ApplyResponse.effects:type_name -> gwagent.v1.Effect
+	38, // 5: gwagent.v1.ApplyResponse.warnings:type_name -> gwagent.v1.Warning
+	35, // 6: gwagent.v1.UpdateRequest.upsert:type_name -> gwagent.v1.Spec
+	7,  // 7: gwagent.v1.UpdateRequest.delete:type_name -> gwagent.v1.ResourceNames
+	36, // 8: gwagent.v1.UpdateRequest.confirm_within:type_name -> google.protobuf.Duration
+	5,  // 9: gwagent.v1.UpdateRequest.claims:type_name -> gwagent.v1.Claim
+	6,  // 10: gwagent.v1.UpdateRequest.preferred_pins:type_name -> gwagent.v1.PreferredPin
+	9,  // 11: gwagent.v1.UpdateResponse.changes:type_name -> gwagent.v1.Change
+	37, // 12: gwagent.v1.UpdateResponse.status:type_name -> gwagent.v1.Status
+	13, // 13: gwagent.v1.UpdateResponse.effects:type_name -> gwagent.v1.Effect
+	38, // 14: gwagent.v1.UpdateResponse.warnings:type_name -> gwagent.v1.Warning
+	0,  // 15: gwagent.v1.Change.action:type_name -> gwagent.v1.ChangeAction
+	10, // 16: gwagent.v1.Change.fields:type_name -> gwagent.v1.FieldChange
+	12, // 17: gwagent.v1.Violations.violations:type_name -> gwagent.v1.Violation
+	36, // 18: gwagent.v1.RollbackRequest.confirm_within:type_name -> google.protobuf.Duration
+	9,  // 19: gwagent.v1.RollbackResponse.changes:type_name -> gwagent.v1.Change
+	37, // 20: gwagent.v1.RollbackResponse.status:type_name -> gwagent.v1.Status
+	13, // 21: gwagent.v1.RollbackResponse.effects:type_name -> gwagent.v1.Effect
+	38, // 22: gwagent.v1.RollbackResponse.warnings:type_name -> gwagent.v1.Warning
+	22, // 23: gwagent.v1.ListRevisionsResponse.revisions:type_name -> gwagent.v1.Revision
+	39, // 24: gwagent.v1.Revision.time:type_name -> google.protobuf.Timestamp
+	9,  // 25: gwagent.v1.Revision.changes:type_name -> gwagent.v1.Change
+	40, // 26: gwagent.v1.ReleaseLeaseResponse.leases:type_name -> gwagent.v1.Lease
+	35, // 27: gwagent.v1.GetSpecResponse.spec:type_name -> gwagent.v1.Spec
+	5,  // 28: gwagent.v1.GetSpecResponse.claims:type_name -> gwagent.v1.Claim
+	40, // 29: gwagent.v1.ListLeasesResponse.leases:type_name -> gwagent.v1.Lease
+	1,  // 30: gwagent.v1.ExplainResponse.verdict:type_name -> gwagent.v1.Verdict
+	38, // 31: gwagent.v1.ExplainResponse.obstacles:type_name -> gwagent.v1.Warning
+	2,  // 32: gwagent.v1.GatewayService.Apply:input_type -> gwagent.v1.ApplyRequest
+	4,  // 33: gwagent.v1.GatewayService.Update:input_type -> gwagent.v1.UpdateRequest
+	14, // 34: gwagent.v1.GatewayService.Rollback:input_type -> gwagent.v1.RollbackRequest
+	16, // 35: gwagent.v1.GatewayService.Confirm:input_type -> gwagent.v1.ConfirmRequest
+	20, // 36: gwagent.v1.GatewayService.ListRevisions:input_type -> gwagent.v1.ListRevisionsRequest
+	27, // 37: gwagent.v1.GatewayService.GetSpec:input_type -> gwagent.v1.GetSpecRequest
+	29, // 38: gwagent.v1.GatewayService.GetStatus:input_type -> gwagent.v1.GetStatusRequest
+	30, // 39: gwagent.v1.GatewayService.WatchStatus:input_type -> gwagent.v1.WatchStatusRequest
+	31, // 40: gwagent.v1.GatewayService.ListLeases:input_type -> gwagent.v1.ListLeasesRequest
+	33, // 41: gwagent.v1.GatewayService.Explain:input_type -> gwagent.v1.ExplainRequest
+	41, // 42: gwagent.v1.GatewayService.ListFlows:input_type -> gwagent.v1.ListFlowsRequest
+	42, // 43: gwagent.v1.GatewayService.ListHostUsage:input_type -> gwagent.v1.ListHostUsageRequest
+	23, // 44: gwagent.v1.GatewayService.ReleaseLease:input_type -> gwagent.v1.ReleaseLeaseRequest
+	25, // 45: gwagent.v1.GatewayService.Backup:input_type -> gwagent.v1.BackupRequest
+	18, // 46: gwagent.v1.GatewayService.Handover:input_type -> gwagent.v1.HandoverRequest
+	3,  // 47: gwagent.v1.GatewayService.Apply:output_type -> gwagent.v1.ApplyResponse
+	8,  // 48: gwagent.v1.GatewayService.Update:output_type -> gwagent.v1.UpdateResponse
+	15, // 49: gwagent.v1.GatewayService.Rollback:output_type -> gwagent.v1.RollbackResponse
+	17, // 50: gwagent.v1.GatewayService.Confirm:output_type -> gwagent.v1.ConfirmResponse
+	21, // 51: gwagent.v1.GatewayService.ListRevisions:output_type -> gwagent.v1.ListRevisionsResponse
+	28, // 52: gwagent.v1.GatewayService.GetSpec:output_type -> gwagent.v1.GetSpecResponse
+	37, // 53: gwagent.v1.GatewayService.GetStatus:output_type -> gwagent.v1.Status
+	37, // 54: gwagent.v1.GatewayService.WatchStatus:output_type -> gwagent.v1.Status
+	32, // 55: gwagent.v1.GatewayService.ListLeases:output_type -> gwagent.v1.ListLeasesResponse
+	34, // 56: gwagent.v1.GatewayService.Explain:output_type -> gwagent.v1.ExplainResponse
+	43, // 57: gwagent.v1.GatewayService.ListFlows:output_type -> gwagent.v1.ListFlowsResponse
+	44, // 58: gwagent.v1.GatewayService.ListHostUsage:output_type -> gwagent.v1.ListHostUsageResponse
+	24, // 59: gwagent.v1.GatewayService.ReleaseLease:output_type -> gwagent.v1.ReleaseLeaseResponse
+	26, // 60: gwagent.v1.GatewayService.Backup:output_type -> gwagent.v1.BackupResponse
+	19, // 61: gwagent.v1.GatewayService.Handover:output_type -> gwagent.v1.HandoverResponse
+	47, // [47:62] is the sub-list for method output_type
+	32, // [32:47] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_gwagent_v1_service_proto_init() }
@@ -2685,15 +2860,15 @@ func file_gwagent_v1_service_proto_init() {
 	file_gwagent_v1_status_proto_init()
 	file_gwagent_v1_service_proto_msgTypes[0].OneofWrappers = []any{}
 	file_gwagent_v1_service_proto_msgTypes[2].OneofWrappers = []any{}
-	file_gwagent_v1_service_proto_msgTypes[10].OneofWrappers = []any{}
-	file_gwagent_v1_service_proto_msgTypes[29].OneofWrappers = []any{}
+	file_gwagent_v1_service_proto_msgTypes[12].OneofWrappers = []any{}
+	file_gwagent_v1_service_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gwagent_v1_service_proto_rawDesc), len(file_gwagent_v1_service_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   31,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
