@@ -142,6 +142,11 @@ func TestOneOwnerCannotDeclareANameTwice(t *testing.T) {
 	Mentions(t, w.declare(site, ssh, twin).failsToApply(), "Declared twice")
 	Equal(t, "the forwards", forwardsOf(gw), []string{"ssh 2023"})
 	w.declare(site, ssh).applies("-replace=gwagent_forward.ssh")
+
+	// No plan can tell this twin from a new label.
+	late := block("terraform_data", "vm", "input = local.endpoint") + strings.Replace(twin, "gwagent_gateway.gw.id", "terraform_data.vm.output", 1)
+	Mentions(t, w.declare(site, ssh, late).run(0, "apply", "-auto-approve"), "Warning: Replaced a resource of the same owner")
+	Mentions(t, w.run(1, "plan"), "Declared twice")
 }
 
 func TestDriftShowsAndIsUndone(t *testing.T) {
@@ -211,11 +216,42 @@ func TestEveryResourceIsImported(t *testing.T) {
 	Equal(t, "the networks that are left", len(gw.Spec().GetSpec().GetNetworks()), 0)
 }
 
+var bareConfig = block("gwagent_config", "all", "endpoint = local.endpoint", `uplink = { interface = "wan0" }`)
+
+func TestAConfigRemovesStraysOnlyIfItMayAndNeverOneThatIsImported(t *testing.T) {
+	gw := Start(t, SSHToA)
+	w := workspaceFor(gw, "prod")
+	w.declare(strings.Replace(bareConfig, "uplink", "adopt = true\nuplink", 1)).applies()
+	Equal(t, "the spec", gw.Spec().GetSpec(), &pb.Spec{Uplink: &pb.Uplink{Interface: "wan0"}})
+
+	gw.Update(&pb.UpdateRequest{Upsert: FirewallRules("name: out, direction: egress")})
+	imported := fmt.Sprintf("import {\n to = gwagent_firewall_rule.out\n id = %q\n}\n", "unix://"+gw.Socket+"/out") +
+		block("gwagent_firewall_rule", "out", "gateway = local.endpoint", `name = "out"`, `direction = "egress"`)
+	Mentions(t, w.declare(bareConfig, imported).failsToApply(), "Declared twice")
+	Equal(t, "the rules", len(gw.Spec().GetSpec().GetFirewallRules()), 1)
+}
+
+func TestASectionStaysItsOwnersUntilThatOneClearsIt(t *testing.T) {
+	gw, w := begin(t)
+	const closed = `firewall = { default_egress = "drop" }`
+	w.declare(gateway(closed, "dns = {}", "lifecycle { create_before_destroy = true }")).applies()
+	other := workspaceFor(gw, "test").declare(gateway("dns = { cache_size = 5 }"))
+	Mentions(t, other.failsToApply(), `belongs to the owner "prod"`)
+	w.declare(gateway(closed, "lifecycle { create_before_destroy = true }")).applies()
+	other.applies()
+
+	w.configure(`owner = "renamed"`)
+	w.applies("-replace=gwagent_gateway.gw")
+	Equal(t, "the default", gw.Status().GetFirewall().GetDefaultEgress(), "drop")
+}
+
 func TestWhatWasMadeByHandIsImportedAndNeverOverwritten(t *testing.T) {
 	gw := Start(t, SSHToA, FromYAML("firewall: {default_egress: drop}"))
 	w := workspaceFor(gw, "prod")
 	before := gw.Spec().GetSpec()
 	Mentions(t, w.declare(site).failsToApply(), "networks[app]: already exists, and no owner has claimed it")
+	Mentions(t, w.declare(gateway(`firewall = { default_ingress = "drop" }`)).failsToApply(), "firewall: already exists")
+	Mentions(t, w.declare(bareConfig).failsToApply(), "3 resources that this spec lacks", "networks[app]")
 	Equal(t, "the spec", gw.Spec().GetSpec(), before)
 	w.declare().applies()
 

@@ -175,7 +175,7 @@ func TestAnApplyFollowsAPairThroughAFailover(t *testing.T) {
 			active, standby := p.Start()
 			w := newWorkspace(t, p.Outside, endpoint, trusting(p.CA, p.CA.Issue("terraform"))...)
 			w.declare(
-				block("gwagent_gateway", "gw", "endpoint = local.endpoint", `uplink = { interface = "wan0", primary = "203.0.113.10", addresses = ["203.0.113.10/24"] }`),
+				block("gwagent_gateway", "gw", "endpoint = local.endpoint", "adopt = true", `uplink = { interface = "wan0", primary = "203.0.113.10", addresses = ["203.0.113.10/24"] }`),
 				block("gwagent_forward", "many", "count = 100", "gateway = gwagent_gateway.gw.id", `name = "f${count.index}"`,
 					"public_port = 2000 + count.index", `private_ip = "10.77.0.20"`, "private_port = 22"))
 

@@ -82,24 +82,36 @@ func blame(batch []*job, violations []*pb.Violation) map[*job][]*pb.Violation {
 	return blamed
 }
 
-// shareWarnings gives each warning to the job that it names, or else to the first.
-func shareWarnings(batch []*job, response *pb.UpdateResponse) map[*job][]*pb.Warning {
+// shareOut gives each warning to the job that it names, or else to the first.
+func shareOut(batch []*job, response *pb.UpdateResponse) map[*job]*Outcome {
+	outcomes := map[*job]*Outcome{}
+	for _, j := range batch {
+		outcomes[j] = &Outcome{Status: response.GetStatus()}
+	}
+	writers := writersIn(batch)
+	for _, w := range warningsIn(response) {
+		path, _, _ := strings.Cut(w.GetMessage(), ":")
+		outcome := outcomes[cmp.Or(writers.at(path), batch[0])]
+		outcome.Warnings = append(outcome.Warnings, w)
+	}
+	for _, c := range response.GetChanges() {
+		if j := writers.at(c.GetPath()); j != nil && c.GetAction() == pb.ChangeAction_CHANGE_ACTION_UPDATE {
+			outcomes[j].Overwrote = true
+		}
+	}
+	return outcomes
+}
+
+func warningsIn(response *pb.UpdateResponse) []*pb.Warning {
 	warnings := response.GetWarnings()
 	for _, e := range response.GetEffects() {
 		if e.GetReason() == string(problem.PinChanges) {
-			warnings = append(warnings, &pb.Warning{Reason: e.GetReason(), Message: e.GetPath() + ": " + e.GetMessage()})
+			message := e.GetPath() + ": " + e.GetMessage() + ". Apply again if anything uses that address."
+			warnings = append(warnings, &pb.Warning{Reason: e.GetReason(), Message: message})
 		}
 	}
 	if response.GetStatus().GetPair() != nil && !response.GetReplicated() {
 		warnings = append(warnings, &pb.Warning{Reason: "NOT_REPLICATED", Message: "Only one VM of the pair has stored the write, which is lost if that VM is."})
 	}
-
-	writers := writersIn(batch)
-	shares := map[*job][]*pb.Warning{}
-	for _, w := range warnings {
-		path, _, _ := strings.Cut(w.GetMessage(), ":")
-		j := cmp.Or(writers.at(path), batch[0])
-		shares[j] = append(shares[j], w)
-	}
-	return shares
+	return warnings
 }

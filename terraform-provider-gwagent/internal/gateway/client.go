@@ -45,7 +45,7 @@ func (c *Client) call(ctx context.Context, patience time.Duration, do func(conte
 	for {
 		began := time.Now()
 		agent := c.agent()
-		attempt, cancel := context.WithTimeout(ctx, min(patience, maxAttempt))
+		attempt, cancel := context.WithTimeout(ctx, min(patience/time.Duration(len(c.agents)), maxAttempt))
 		err := do(attempt, c.agents[agent])
 		cancel()
 

@@ -18,10 +18,15 @@ import (
 type agent struct {
 	pb.GatewayServiceClient
 	upFrom time.Time
+	hangs  bool
 	pair   *pb.PairStatus
 }
 
-func (a agent) GetStatus(context.Context, *pb.GetStatusRequest, ...grpc.CallOption) (*pb.Status, error) {
+func (a agent) GetStatus(ctx context.Context, _ *pb.GetStatusRequest, _ ...grpc.CallOption) (*pb.Status, error) {
+	if a.hangs {
+		<-ctx.Done()
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
 	if time.Now().Before(a.upFrom) {
 		return nil, status.Error(codes.Unavailable, "connection refused")
 	}
@@ -54,6 +59,9 @@ func TestAReaderFindsTheActiveAndTrustsNoStandbyThatIsBehind(t *testing.T) {
 		standby := agent{pair: &pb.PairStatus{Role: pb.Role_ROLE_STANDBY, InSync: true}}
 		if got, err := clientOf(standby, active).Status(t.Context()); err != nil || got.GetPair() != active.pair {
 			t.Errorf("of both, got %v, %v", got, err)
+		}
+		if _, err := clientOf(agent{hangs: true}, active).Status(t.Context()); err != nil {
+			t.Errorf("after one that hangs, got %v", err)
 		}
 		if _, err := clientOf(standby).Status(t.Context()); err != nil {
 			t.Errorf("of a standby in sync, got %v", err)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	linger    = 200 * time.Millisecond
 	// Refused changes are given up once no other has come for so long.
 	stall = 10 * time.Second
+	// A change that is interrupted waits so long for a reply that is on its way.
+	lastChance = 3 * time.Second
 )
 
 type queue struct {
@@ -56,7 +59,12 @@ func (q *queue) write(ctx context.Context, change Change) (Outcome, error) {
 	case r := <-j.done:
 		return r.Outcome, r.err
 	case <-ctx.Done():
-		return Outcome{}, ctx.Err()
+	}
+	select { // a write that is stored has to reach the state
+	case r := <-j.done:
+		return r.Outcome, r.err
+	case <-time.After(lastChance):
+		return Outcome{}, fmt.Errorf("%w; the change may have been stored, so apply again", ctx.Err())
 	}
 }
 
@@ -155,11 +163,11 @@ func (q *queue) awaitFirstSpec(batch []*job, refusal error) (waiting []*job) {
 }
 
 func (q *queue) finish(batch []*job, response *pb.UpdateResponse) {
-	warnings := shareWarnings(batch, response)
+	outcomes := shareOut(batch, response)
 	for _, j := range batch {
 		for _, u := range j.Upserts {
 			q.upserted[u.ID] = true
 		}
-		j.done <- result{Outcome: Outcome{Status: response.GetStatus(), Warnings: warnings[j]}}
+		j.done <- result{Outcome: *outcomes[j]}
 	}
 }

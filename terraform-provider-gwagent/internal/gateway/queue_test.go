@@ -142,8 +142,21 @@ func TestAChangeThatWasInterruptedIsNotSentLater(t *testing.T) {
 		ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
 		defer cancel()
 		_, err := r.queue.write(ctx, forward("late", 1))
-		r.wants("the error", err, context.DeadlineExceeded)
+		r.wants("whether it has timed out", errors.Is(err, context.DeadlineExceeded), true)
 		r.write(0, forward("a", 2))
 		r.wants("the forwards", r.forwards(), "a:2")
+	})
+}
+
+func TestAChangeThatIsInterruptedOnItsWayStillSucceeds(t *testing.T) {
+	withRig(t, func(r *rig) {
+		ctx, cancel := context.WithCancel(r.t.Context())
+		r.queue.update = func(ctx context.Context, request *pb.UpdateRequest) (*pb.UpdateResponse, error) {
+			cancel()
+			time.Sleep(time.Second)
+			return r.update(ctx, request)
+		}
+		_, err := r.queue.write(ctx, forward("a", 1))
+		r.wants("the error", err, nil)
 	})
 }

@@ -22,6 +22,9 @@ type Snapshot struct {
 	parsed func() (*spec.Gateway, error)
 }
 
+// Released is the claim of a section that has been emptied. The agent ends a claim only with its resource, so this stands for none.
+var Released = spec.Claim{Owner: "(nobody)", UID: "(none)"}
+
 // Addresses are a reservation's, whether declared or pinned.
 type Addresses struct {
 	IP   netip.Addr `json:"ip,omitzero"`
@@ -42,9 +45,11 @@ func NewSnapshot(stored *pb.GetSpecResponse, withPins *pb.Spec) *Snapshot {
 		Claims: spec.Claims{}, Addresses: map[spec.ID]Addresses{},
 		parsed: sync.OnceValues(func() (*spec.Gateway, error) { return spec.Parse(stored.GetSpec()) }),
 	}
-	for _, claim := range stored.GetClaims() {
-		if id, isKnown := spec.IDAt(claim.GetPath()); isKnown { // a later agent may have more kinds
-			s.Claims[id] = spec.Claim{Owner: claim.GetOwner(), UID: claim.GetUid()}
+	for _, message := range stored.GetClaims() {
+		id, isKnown := spec.IDAt(message.GetPath()) // a later agent may have more kinds
+		claim := spec.Claim{Owner: message.GetOwner(), UID: message.GetUid()}
+		if isKnown && claim != Released {
+			s.Claims[id] = claim
 		}
 	}
 	for _, r := range withPins.GetReservations() {

@@ -36,6 +36,8 @@ type Upsert struct {
 type Outcome struct {
 	Status   *pb.Status // of the whole write, which other changes have shared
 	Warnings []*pb.Warning
+	// Overwrote is set if one of its resources was there, and meant something else.
+	Overwrote bool
 }
 
 // Write returns once the gateway has stored the change, or will not.

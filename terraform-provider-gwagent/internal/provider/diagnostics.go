@@ -34,7 +34,9 @@ func (s shape) adviceOn(v *pb.Violation) string {
 	const atomic = "What must change at once, such as a ring of swaps or the name of something in use, takes a gwagent_config."
 	switch {
 	case v.GetReason() == string(problem.Claimed):
-		return "Choose another name, import it, or set adopt = true to take it over."
+		return "Import it, or set adopt = true to take it over."
+	case strings.Contains(v.GetMessage(), "confirm_within"):
+		return "The provider has no confirm_within. Put the rules that admit it, and those that close the gateway, into one gwagent_config."
 	case v.GetDependsOn() == "" || !s.isEntry:
 		return ""
 	case v.GetReason() == string(problem.InUse):

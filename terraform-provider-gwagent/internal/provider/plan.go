@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -45,7 +45,7 @@ func (r *managed) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest
 	m.keep(ctx, resp.Private, &resp.Diagnostics) // a replacement is planned twice, and must not pass for a duplicate
 	resp.Diagnostics.Append(r.checkUnique(plan, m)...)
 
-	if req.Plan.Raw.Equal(req.State.Raw) && r.isInPlace(ctx, plan, m, &resp.Diagnostics) {
+	if req.Plan.Raw.Equal(req.State.Raw) && r.isInPlace(ctx, plan, &resp.Diagnostics) {
 		return
 	}
 	plan.SetUnknown("store_id")
@@ -56,20 +56,14 @@ func (r *managed) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest
 	resp.Plan.Raw = plan.Value()
 }
 
-// isInPlace reports whether a resource with no change is on its gateway. The refresh may have kept one that is not. Or it
-// may have asked the former VM: an endpoint that was unknown in the plan can turn out to be the same as before.
-func (r *managed) isInPlace(ctx context.Context, state attributes.Object, m memory, diags *diag.Diagnostics) bool {
+// isInPlace reports whether a resource with no change is on the VM that it was written to. The refresh keeps one that is not.
+// It may also have asked the former VM: an endpoint that was unknown in the plan can turn out to be the same as before.
+func (r *managed) isInPlace(ctx context.Context, state attributes.Object, diags *diag.Diagnostics) bool {
 	snapshot, err := r.snapshot(ctx, r.endpointOf(state))
-	if err != nil {
-		if !errors.Is(err, gateway.ErrUnreachable) {
-			diags.AddError("Cannot read the gateway", err.Error())
-		}
-		return false
+	if err != nil && !errors.Is(err, gateway.ErrUnreachable) {
+		diags.AddError("Cannot read the gateway", err.Error())
 	}
-	seen := r.look(snapshot, r.partOf(state), m)
-	refreshed := attributes.ObjectOf(state.Value())
-	r.encode(seen, refreshed)
-	return proto.Size(seen) > 0 && refreshed.Value().Equal(state.Value())
+	return err == nil && snapshot.StoreID == state.Text("store_id")
 }
 
 // predictID leaves that of a new gateway unknown, so that whatever refers to it waits for it.
@@ -108,14 +102,20 @@ func (r *managed) checkUnique(plan attributes.Object, m memory) (diags diag.Diag
 		return nil
 	}
 	part := r.partOf(plan)
-	for id := range spec.ResourcesIn(part) {
+	touched := maps.Collect(spec.ResourcesIn(part))
+	for id, claim := range m.Found {
+		if r.takesUnclaimed && claim == (spec.Claim{}) {
+			touched[id] = nil // which it is about to claim or to remove
+		}
+	}
+	for id := range touched {
 		isUnknown := id.Kind.IsList() && (id.Key == "" || id.Key == spec.Undecided)
 		if isUnknown {
 			continue
 		}
 		if uid, _ := r.planned.LoadOrStore(placement{r.endpointOf(plan), id}, m.UID); uid != m.UID {
 			v := &pb.Violation{Path: id.String(), Message: fmt.Sprintf("another resource of this configuration has it too, on the gateway %s", r.endpointOf(plan))}
-			diags.Append(r.diagnose(part, v, "Declared twice", ""))
+			diags.Append(r.diagnose(part, v, "Declared twice", "A gwagent_config also has all that nobody has claimed."))
 		}
 	}
 	return diags

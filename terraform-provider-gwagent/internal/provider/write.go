@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/gwagent/gwagent/internal/spec"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
@@ -70,6 +71,10 @@ func (r *managed) put(ctx context.Context, former *pb.Spec, plan attributes.Obje
 	for _, w := range outcome.Warnings {
 		diags.AddWarning("The gateway reports "+w.GetReason(), w.GetMessage())
 	}
+	if former == nil && r.isEntry && outcome.Overwrote && !plan.IsTrue("adopt") {
+		diags.AddWarning("Replaced a resource of the same owner", r.idOf(plan)+" was already there, with other values. That is in order after a "+
+			"replacement, a new label or an interrupted apply. If another resource still declares that name, the next plan fails.")
+	}
 	m.Found = nil
 	m.Addresses = addressesIn(outcome.Status, wanted)
 	r.setComputed(plan, outcome.Status.GetStoreId(), *m)
@@ -96,11 +101,23 @@ func (r *managed) write(ctx context.Context, former *pb.Spec, plan attributes.Ob
 	if err != nil {
 		return nil, gateway.Outcome{}, err
 	}
-	outcome, err := client.Write(ctx, w.change(former, wanted))
+	change := w.change(former, wanted)
+	if r.takesUnclaimed && former == nil { // no plan has shown their removal
+		change.Removals = w.strays(wanted)
+		if len(change.Removals) > 0 && !w.adopts {
+			return nil, gateway.Outcome{}, fmt.Errorf("it has %d resources that this spec lacks and nobody has claimed, such as %s; "+
+				"import the config to see them in a plan, or set adopt = true to remove them", len(change.Removals), change.Removals[0].ID)
+		}
+	}
+	outcome, err := client.Write(ctx, change)
 	return client, outcome, err
 }
 
 func (r *managed) remove(ctx context.Context, state attributes.Object, m memory, change gateway.Change) error {
+	part := r.partOf(state)
+	if proto.Equal(part, &pb.Spec{Uplink: part.GetUplink()}) {
+		return nil // that stays, so a VM that has gone is no obstacle
+	}
 	client, err := r.client(r.endpointOf(state))
 	if err != nil {
 		return err
@@ -112,7 +129,7 @@ func (r *managed) remove(ctx context.Context, state attributes.Object, m memory,
 	if err != nil {
 		return err
 	}
-	change.Removals = w.change(r.partOf(state), nil).Removals
+	change.Removals = w.destruction(part)
 	_, err = client.Write(ctx, change)
 	return err
 }
