@@ -106,7 +106,7 @@ fuzz:
 	done
 
 # Each benchmark takes its own samples, so it runs once. Only they need the peers.
-bench: export GWAGENT_TEST_PEERS := kea-dhcp4-server kea-admin dnsmasq-base iptables
+bench: export GWAGENT_TEST_PEERS := kea-dhcp4-server kea-admin dnsmasq-base iptables dnsperf iperf3 ethtool
 bench:
 	@scripts/fetch-test-programs >/dev/null
 	go test ./integration/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h $(TESTFLAGS)

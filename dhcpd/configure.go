@@ -3,8 +3,6 @@ package dhcpd
 import (
 	"slices"
 
-	"github.com/insomniacslk/dhcp/dhcpv4"
-
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
 	"github.com/gwagent/gwagent/internal/spec"
 )
@@ -12,7 +10,7 @@ import (
 // network is a network of the spec, ready to answer from.
 type network struct {
 	*spec.Network
-	settings4 dhcpv4.Options // encoded once
+	settings4 options4
 }
 
 // Configure puts a write in force, with its pins, and returns once Hosts shows it.
@@ -114,7 +112,7 @@ func editedReservations(delta *spec.Delta) (keys []spec.Name) {
 func networksOf(g *spec.Gateway) map[spec.Name]*network {
 	networks := map[spec.Name]*network{}
 	for _, n := range g.Networks() {
-		networks[n.Name.Key()] = &network{Network: n, settings4: settings4(n)}
+		networks[n.Name.Key()] = &network{Network: n, settings4: encoded(settings4(n))}
 	}
 	return networks
 }

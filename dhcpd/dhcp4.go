@@ -42,7 +42,7 @@ func (req *request4) answer(r *responder, now Instant) (_ reply, wait bool) {
 	ask.Server = server.As4()
 
 	var answer lease.Answer
-	switch req.MessageType() {
+	switch req.kind {
 	case dhcpv4.MessageTypeDiscover:
 		answer = req.answerDiscover(r, now, ask)
 	case dhcpv4.MessageTypeRequest:

@@ -27,6 +27,9 @@ func (d Directory) Name(addr netip.Addr) (string, bool) {
 	return name, name != ""
 }
 
+// Version rises with each view.
+func (d Directory) Version() uint64 { return d.server.Hosts().version }
+
 func (h *Hosts) addressesOf(network spec.Name, name string) (found []netip.Addr) {
 	n := h.gateway.Network(network)
 	mac, known := h.ownerOfName(network, name)

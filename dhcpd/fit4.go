@@ -15,7 +15,7 @@ const (
 	// minMessageSize is the largest packet that every client must accept.
 	minMessageSize = 576
 	// fixedSize is a reply's headers, and the most that the type, the server id, the timers, rapid commit and the end take.
-	fixedSize = wire.IPv4HeaderLen + wire.UDPHeaderLen + 240 + 3 + 6 + 3*6 + 2 + 1
+	fixedSize = wire.IPv4HeaderLen + wire.UDPHeaderLen + optionsOffset + 3 + 6 + 3*6 + 2 + 1
 	// nonceSize is what options 145 and 90 add.
 	nonceSize = 3 + 30
 )
@@ -54,7 +54,7 @@ func (req *request4) maxReply() int {
 
 // settingsFrom returns all of a host's settings if the client is sure to take them. Otherwise
 // it returns those that it has asked for, as far as they fit, and whether that is all of them.
-func (req *request4) settingsFrom(all dhcpv4.Options) (_ dhcpv4.Options, whole bool) {
+func (req *request4) settingsFrom(all options4) (_ options4, whole bool) {
 	size := fixedSize
 	if !req.client.Nonce.IsZero() {
 		size += nonceSize
@@ -62,19 +62,19 @@ func (req *request4) settingsFrom(all dhcpv4.Options) (_ dhcpv4.Options, whole b
 	for _, code := range echoedOptions {
 		size += optionSize(req.Options.Get(code))
 	}
-	total := size
-	for _, value := range all {
-		total += optionSize(value)
+	total := size + len(all.encoded)
+	if total <= minMessageSize {
+		return all, true
 	}
 	limit := req.maxReply()
-	if total <= minMessageSize || total <= limit && limit != math.MaxInt {
+	if total <= limit && limit != math.MaxInt {
 		return all, true
 	}
 
 	chosen := dhcpv4.Options{}
 	whole = true
-	for _, code := range codesByNeed(all) {
-		value := all[code]
+	for _, code := range codesByNeed(all.byCode) {
+		value := all.byCode[code]
 		switch {
 		case !req.asksFor(code):
 		case size+optionSize(value) > limit:
@@ -84,7 +84,7 @@ func (req *request4) settingsFrom(all dhcpv4.Options) (_ dhcpv4.Options, whole b
 			size += optionSize(value)
 		}
 	}
-	return chosen, whole
+	return encoded(chosen), whole
 }
 
 // optionSize counts a code and a length for each part of a long option (RFC 3396).

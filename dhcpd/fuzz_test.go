@@ -102,6 +102,7 @@ func FuzzNeighbourDiscovery(f *testing.F) {
 			} else {
 				r.reader6.receiveIPv6(macC, append(neighbour.IPv6Header(ip(sources[kind]), neighbour.Router, spec.ICMPv6, len(body)), body...))
 			}
+			r.flush()
 			for _, packet := range r.settle() {
 				promises{}.check6(t, 0, packet)
 			}

@@ -171,6 +171,7 @@ func TestAFalseClaimIsHeardAmongManyTrueOnes(t *testing.T) {
 	say := func(addr string, times int) {
 		for range times {
 			r.reader4.overhear(macB, neighbour.Claim{Addr: ip(addr)})
+			r.flush()
 		}
 	}
 	say("10.77.0.21", 2*wire.MessagesPerSecond)

@@ -21,6 +21,7 @@ import (
 // It does not change, but for what runs on with every packet: the renewal times
 // of leases, the counts of messages, and whether a move is overdue.
 type Hosts struct {
+	version  uint64
 	gateway  *spec.Gateway
 	leases   *lease.View
 	reroutes rerouteLog

@@ -124,7 +124,7 @@ func (l *link) startReading(s *Server) {
 	for _, in := range l.inputs {
 		r := &reader{server: s, link: l, mute: in.tap.Mute}
 		l.readers.Go(func() {
-			err := in.tap.Read(func(sender spec.MAC, packet []byte) { in.receive(r, sender, packet) })
+			err := in.tap.Read(func(sender spec.MAC, packet []byte) { in.receive(r, sender, packet) }, r.flush)
 			l.readErr.Store(&err)
 		})
 	}

@@ -1,7 +1,6 @@
 package dhcpd
 
 import (
-	"bytes"
 	"crypto/hmac"
 	"crypto/md5"
 	"encoding/binary"
@@ -50,9 +49,9 @@ func (n lateNAK) scope() Scope { return n.lease.Scope }
 
 func (n lateNAK) frames() []frame {
 	l := n.lease
-	server := netip.AddrFrom4(l.Server)
-	payload := newMessage4(server, dhcpv4.MessageTypeNak, l.MAC, l.XID).ToBytes()
-	return []frame{encoded4{dhcpv4.MessageTypeNak, server, payload}.toClient(l.MAC, l.Addr)}
+	m := newMessage4(netip.AddrFrom4(l.Server), dhcpv4.MessageTypeNak, l.MAC, l.XID)
+	m.end()
+	return []frame{m.toClient(l.MAC, l.Addr)}
 }
 
 // forceRenew makes a host renew at once. It needs the xid of the host's latest request: any other is ignored.
@@ -62,24 +61,21 @@ func (f forceRenew) scope() Scope { return f.lease.Scope }
 
 func (f forceRenew) frames() []frame {
 	l := f.lease
-	server := netip.AddrFrom4(l.Server)
-	m := newMessage4(server, messageForceRenew, l.MAC, l.XID)
-	m.ClientIPAddr = l.Addr.AsSlice()
-	return []frame{encoded4{messageForceRenew, server, signed(m, l.Nonce)}.toClient(l.MAC, l.Addr)}
+	m := newMessage4(netip.AddrFrom4(l.Server), messageForceRenew, l.MAC, l.XID)
+	m.setAddress(ciaddrOffset, l.Addr)
+	m.endSigned(l.Nonce)
+	return []frame{m.toClient(l.MAC, l.Addr)}
 }
 
-// signed encodes m with a digest. That covers the whole message, with its own place zeroed.
-func signed(m *dhcpv4.DHCPv4, key lease.Nonce) []byte {
-	blank := authentication(carriesDigest, [md5.Size]byte{})
-	m.UpdateOption(blank)
-	payload := m.ToBytes()
+// endSigned ends the message with a digest. That covers all of it, with its own place zeroed.
+func (m *message4) endSigned(key lease.Nonce) {
+	m.add(dhcpv4.OptionAuthentication, authentication(carriesDigest, [md5.Size]byte{}))
+	digestOffset := len(m.payload) - md5.Size
+	m.end()
 
 	digest := hmac.New(md5.New, key[:])
-	digest.Write(payload)
-	option := blank.Value.ToBytes()
-	optionEnd := bytes.Index(payload, option) + len(option)
-	copy(payload[optionEnd-md5.Size:], digest.Sum(nil))
-	return payload
+	digest.Write(m.payload)
+	copy(m.payload[digestOffset:], digest.Sum(nil))
 }
 
 // replayCounter keeps up with the time, so that it also rises across restarts and failovers.
@@ -88,8 +84,8 @@ var replayCounter struct {
 	last uint64
 }
 
-// authentication returns option 90.
-func authentication(kind byte, value [16]byte) dhcpv4.Option {
+// authentication returns the value of option 90.
+func authentication(kind byte, value [16]byte) []byte {
 	replayCounter.Lock()
 	count := max(replayCounter.last+1, uint64(time.Now().UnixNano()))
 	replayCounter.last = count
@@ -98,6 +94,5 @@ func authentication(kind byte, value [16]byte) dhcpv4.Option {
 	data := []byte{protocolNonce, algorithmHMACMD5, replayByCounter}
 	data = binary.BigEndian.AppendUint64(data, count)
 	data = append(data, kind)
-	data = append(data, value[:]...)
-	return dhcpv4.OptGeneric(dhcpv4.OptionAuthentication, data)
+	return append(data, value[:]...)
 }

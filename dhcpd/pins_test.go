@@ -92,6 +92,7 @@ func TestAPinTakesWhereAHostWasLastSeen(t *testing.T) {
 		r := newRig(t, source)
 		for _, s := range c.seen {
 			r.reader4.overhear(s.mac, neighbour.Claim{Addr: ip(s.addr)})
+			r.flush()
 		}
 		source = specWith(reserve("db", macA, ""))
 		source.Forwards = r.gateway.Message().GetForwards()

@@ -10,12 +10,8 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-const (
-	// chaddrOffset is where the client's MAC is in a DHCPv4 message.
-	chaddrOffset = 28
-	// floodSize is the number of messages in one second after which their sender is muted.
-	floodSize = 10 * wire.MessagesPerSecond
-)
+// floodSize is the number of messages in one second after which their sender is muted.
+const floodSize = 10 * wire.MessagesPerSecond
 
 // reader is the goroutine of one socket. It limits and parses what comes in, and passes the rest on.
 type reader struct {
@@ -23,6 +19,18 @@ type reader struct {
 	link   *link
 	mute   func(sender spec.MAC)
 	meter  wire.Meter
+	queued []func(now Instant)
+}
+
+// queue keeps a change for the end of the batch, so that all of its frames share one lock and one published view.
+func (r *reader) queue(change func(now Instant)) { r.queued = append(r.queued, change) }
+
+func (r *reader) flush() {
+	if len(r.queued) > 0 {
+		r.server.update(r.queued...)
+	}
+	clear(r.queued)
+	r.queued = r.queued[:0]
 }
 
 // withinLimit counts a message that sender has sent in client's name.
@@ -38,13 +46,13 @@ func (r *reader) withinLimit(sender, client spec.MAC) bool {
 	count := r.meter.Count(wire.Source{Sender: sender, Client: client}, r.server.clock.now())
 	if count%floodSize == 0 && client == sender && !isRelay {
 		r.mute(sender)
-		r.server.update(func(now Instant) { r.server.responder.noticeFlood(now, r.link.scope, sender) })
+		r.queue(func(now Instant) { r.server.responder.noticeFlood(now, r.link.scope, sender) })
 	}
 	return count <= wire.MessagesPerSecond
 }
 
 func (r *reader) submit(host lease.Host, req request) {
-	r.server.update(func(now Instant) { r.server.responder.receive(now, host, req) })
+	r.queue(func(now Instant) { r.server.responder.receive(now, host, req) })
 }
 
 func (r *reader) receiveDHCP4(sender spec.MAC, packet []byte) {
@@ -57,7 +65,7 @@ func (r *reader) receiveDHCP4(sender spec.MAC, packet []byte) {
 		return
 	}
 	if req, ok := parseRequest4(r.link.scope, sender, d); ok {
-		r.link.received[req.MessageType()].Add(1)
+		r.link.received[req.kind].Add(1)
 		r.submit(req.host, req)
 		r.server.events.Received(d.From, d.To)
 	}
@@ -103,11 +111,11 @@ func (r *reader) overhear(sender spec.MAC, claim neighbour.Claim) bool {
 	}
 	switch {
 	case claim.InUse() == neighbour.Router:
-		r.server.update(func(now Instant) {
+		r.queue(func(now Instant) {
 			r.server.responder.noticeImpostor(now, lease.Impostor{Host: user, Addr: claim.Addr})
 		})
 	case claim.Addr.IsGlobalUnicast():
-		r.server.update(func(now Instant) { r.server.responder.book.Overheard(now, user, lease.Hearing(claim)) })
+		r.queue(func(now Instant) { r.server.responder.book.Overheard(now, user, lease.Hearing(claim)) })
 	}
 	return within
 }

@@ -1,23 +1,15 @@
 package dhcpd
 
 import (
-	"encoding/binary"
-	"maps"
 	"net/netip"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
-	"github.com/insomniacslk/dhcp/iana"
 
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
-	"github.com/gwagent/gwagent/dhcpd/internal/wire"
 	"github.com/gwagent/gwagent/internal/neighbour"
-	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// usualOptions is room for a reply's options, since growing their map is a tenth of its cost.
-const usualOptions = 14
-
-// echoedOptions are those that RFC 6842 and RFC 3046 want back.
+// echoedOptions are those that RFC 6842 and RFC 3046 want back. The second has to be the last of a reply.
 var echoedOptions = []dhcpv4.OptionCode{dhcpv4.OptionClientIdentifier, dhcpv4.OptionRelayAgentInformation}
 
 func (req *request4) scope() Scope { return req.host.Scope }
@@ -47,36 +39,38 @@ func (g grant4) frames() []frame {
 // hasAddress reports whether the client is using its ciaddr: it renews, or it sent an INFORM.
 func (g grant4) hasAddress() bool { return g.isRenewal() || !g.granted.Addr.IsValid() }
 
-func (g grant4) encode() encoded4 {
-	isDiscover := g.MessageType() == dhcpv4.MessageTypeDiscover
+func (g grant4) encode() *message4 {
+	isDiscover := g.kind == dhcpv4.MessageTypeDiscover
 	kind := dhcpv4.MessageTypeAck
 	if isDiscover && !g.wantsRapidCommit() {
 		kind = dhcpv4.MessageTypeOffer
 	}
-	m := g.newReply(g.network.Address, kind)
+	m := g.beginReply(g.network.Address, kind)
 	if g.hasAddress() {
-		m.ClientIPAddr = g.ClientIPAddr
+		m.setAddress(ciaddrOffset, g.clientAddr)
 	}
 	if g.granted.Addr.IsValid() {
-		m.YourIPAddr = g.granted.Addr.AsSlice()
+		m.setAddress(yiaddrOffset, g.granted.Addr)
 		// T1 and T2 go unasked: few clients request them, but most obey.
-		m.UpdateOption(dhcpv4.OptIPAddressLeaseTime(g.granted.Timers.Lease))
-		m.UpdateOption(dhcpv4.OptRenewTimeValue(g.granted.Timers.Renew))
-		m.UpdateOption(dhcpv4.OptRebindingTimeValue(g.granted.Timers.Rebind))
+		m.addTime(dhcpv4.OptionIPAddressLeaseTime, g.granted.Timers.Lease)
+		m.addTime(dhcpv4.OptionRenewTimeValue, g.granted.Timers.Renew)
+		m.addTime(dhcpv4.OptionRebindingTimeValue, g.granted.Timers.Rebind)
 	}
+	m.setAddress(siaddrOffset, g.settings.boot.server)
+	copy(m.payload[fileOffset:cookieOffset], g.settings.boot.name)
+	m.payload = append(m.payload, g.settings.options.encoded...)
+
 	if g.wantsRapidCommit() {
-		m.Options[dhcpv4.OptionRapidCommit.Code()] = nil
+		m.add(dhcpv4.OptionRapidCommit, nil)
 	}
 	if isDiscover && !g.client.Nonce.IsZero() {
-		m.Options[optionNonceCapable.Code()] = []byte{algorithmHMACMD5}
+		m.add(optionNonceCapable, []byte{algorithmHMACMD5})
 	}
 	if !g.granted.Nonce.IsZero() {
-		m.UpdateOption(authentication(carriesNonce, g.granted.Nonce))
+		m.add(dhcpv4.OptionAuthentication, authentication(carriesNonce, g.granted.Nonce))
 	}
-	m.ServerIPAddr = g.settings.boot.server.AsSlice()
-	m.BootFileName = g.settings.boot.name
-	maps.Copy(m.Options, g.settings.options)
-	return encoded4{kind, g.network.Address, m.ToBytes()}
+	g.endReply(m)
+	return m
 }
 
 // nak4 refuses a request.
@@ -88,11 +82,11 @@ type nak4 struct {
 // frames may be two. RFC 2131 has a NAK broadcast, but a renewing systemd-networkd,
 // NetworkManager or dhcpcd hears only a unicast one, and udhcpc can miss that.
 func (n nak4) frames() []frame {
-	nak := n.newReply(n.server, dhcpv4.MessageTypeNak)
+	m := n.beginReply(n.server, dhcpv4.MessageTypeNak)
 	if n.relay.IsValid() {
-		nak.SetBroadcast() // for the relay to pass it on so
+		m.setFlags(n.Flags | flagBroadcast) // for the relay to pass it on so
 	}
-	m := encoded4{dhcpv4.MessageTypeNak, n.server, nak.ToBytes()}
+	n.endReply(m)
 	switch {
 	case n.relay.IsValid():
 		return []frame{m.toRelay(n.sender, n.relay)}
@@ -103,47 +97,18 @@ func (n nak4) frames() []frame {
 	}
 }
 
-func (req *request4) newReply(server netip.Addr, kind dhcpv4.MessageType) *dhcpv4.DHCPv4 {
+func (req *request4) beginReply(server netip.Addr, kind dhcpv4.MessageType) *message4 {
 	m := newMessage4(server, kind, req.host.MAC, req.client.XID)
-	m.Flags = req.Flags
-	m.GatewayIPAddr = req.GatewayIPAddr
+	m.setFlags(req.Flags)
+	m.setAddress(giaddrOffset, req.relay)
+	return m
+}
+
+func (req *request4) endReply(m *message4) {
 	for _, code := range echoedOptions {
 		if value := req.Options.Get(code); len(value) > 0 {
-			m.Options[code.Code()] = value
+			m.add(code, value)
 		}
 	}
-	return m
-}
-
-func newMessage4(server netip.Addr, kind dhcpv4.MessageType, mac spec.MAC, xid uint32) *dhcpv4.DHCPv4 {
-	m := &dhcpv4.DHCPv4{
-		OpCode:       dhcpv4.OpcodeBootReply,
-		HWType:       iana.HWTypeEthernet,
-		ClientHWAddr: mac[:],
-		Options:      make(dhcpv4.Options, usualOptions),
-	}
-	binary.BigEndian.PutUint32(m.TransactionID[:], xid)
-	m.UpdateOption(dhcpv4.OptMessageType(kind))
-	m.UpdateOption(dhcpv4.OptServerIdentifier(server.AsSlice()))
-	return m
-}
-
-// encoded4 is a message of the server's that has yet to be addressed.
-type encoded4 struct {
-	kind    dhcpv4.MessageType
-	server  netip.Addr
-	payload []byte
-}
-
-func (m encoded4) toClient(mac spec.MAC, addr netip.Addr) frame {
-	return m.to(mac, netip.AddrPortFrom(addr, wire.ClientPort4))
-}
-
-func (m encoded4) toRelay(mac spec.MAC, addr netip.Addr) frame {
-	return m.to(mac, netip.AddrPortFrom(addr, wire.ServerPort4))
-}
-
-func (m encoded4) to(mac spec.MAC, to netip.AddrPort) frame {
-	from := netip.AddrPortFrom(m.server, wire.ServerPort4)
-	return frame{uint8(m.kind), mac, wire.Datagram{From: from, To: to, Payload: m.payload}}
+	m.end()
 }

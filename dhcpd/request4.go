@@ -19,6 +19,7 @@ import (
 // request4 is a client's DHCPv4 message.
 type request4 struct {
 	*dhcpv4.DHCPv4
+	kind   dhcpv4.MessageType
 	host   lease.Host
 	client lease.Client
 	sender spec.MAC   // of the frame: the client's, or a relay's
@@ -41,6 +42,7 @@ func parseRequest4(scope Scope, sender spec.MAC, d wire.Datagram) (*request4, bo
 	}
 	req := &request4{
 		DHCPv4: m,
+		kind:   m.MessageType(),
 		host:   lease.Host{Scope: scope, MAC: spec.MAC(m.ClientHWAddr)},
 		client: lease.Client{
 			Hostname:  hostname4(m),
@@ -90,9 +92,9 @@ func addr4(ip net.IP) netip.Addr {
 
 // isRenewal covers RENEWING and REBINDING, which differ only in how they are sent.
 func (req *request4) isRenewal() bool {
-	return req.MessageType() == dhcpv4.MessageTypeRequest && !req.requested.IsValid() && req.clientAddr.IsValid()
+	return req.kind == dhcpv4.MessageTypeRequest && !req.requested.IsValid() && req.clientAddr.IsValid()
 }
 
 func (req *request4) wantsRapidCommit() bool {
-	return req.MessageType() == dhcpv4.MessageTypeDiscover && req.Options.Has(dhcpv4.OptionRapidCommit)
+	return req.kind == dhcpv4.MessageTypeDiscover && req.Options.Has(dhcpv4.OptionRapidCommit)
 }

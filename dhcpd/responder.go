@@ -100,14 +100,16 @@ func inspect[T any](r *responder, question func(*lease.Book) T) T {
 	return question(r.book)
 }
 
-// update runs change under the lock. It publishes the hosts before it returns
+// update runs changes under the lock. It publishes the hosts before it returns
 // the replies, so no client learns of an address before DNS and the dataplane can.
-func (r *responder) update(clock clock, change func(now Instant)) outbox {
+func (r *responder) update(clock clock, changes []func(now Instant)) outbox {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := clock.instant()
-	change(now)
-	r.takeWork(now)
+	for _, change := range changes {
+		change(now)
+		r.takeWork(now)
+	}
 	r.publish()
 	r.setPace()
 	out := r.outbox
@@ -164,6 +166,7 @@ func (r *responder) publish() {
 		r.editHosts().leases = leases
 	}
 	if r.nextHosts != nil {
+		r.nextHosts.version++
 		r.published.Store(r.nextHosts)
 		r.nextHosts = nil
 	}

@@ -73,6 +73,11 @@ func blankRig(t fataler, stored []lease.Record) *rig {
 	return r
 }
 
+func (r *rig) flush() {
+	r.reader4.flush()
+	r.reader6.flush()
+}
+
 // Send stands in for a packet socket.
 func (r *rig) Send(_ spec.MAC, packet []byte) error {
 	r.sent = append(r.sent, packet)
@@ -146,6 +151,7 @@ func (r *rig) deliverFrom(sender spec.MAC, packet []byte) [][]byte {
 	} else {
 		r.reader4.receiveDHCP4(sender, packet)
 	}
+	r.flush()
 	return r.settle()
 }
 

@@ -164,9 +164,9 @@ func (s *Server) Cleared(p Pending) {
 	})
 }
 
-// update runs change under the responder's lock, and then does what that gave rise to.
-func (s *Server) update(change func(now Instant)) {
-	out := s.responder.update(s.clock, change)
+// update runs changes under the responder's lock, and then does what they gave rise to.
+func (s *Server) update(changes ...func(now Instant)) {
+	out := s.responder.update(s.clock, changes)
 	if out.rerouted {
 		s.events.Rerouted()
 	}

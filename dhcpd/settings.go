@@ -44,9 +44,17 @@ func settings4(n *spec.Network) dhcpv4.Options {
 	return options
 }
 
+// options4 is some options, and their bytes in a message.
+type options4 struct {
+	byCode  dhcpv4.Options
+	encoded []byte
+}
+
+func encoded(options dhcpv4.Options) options4 { return options4{options, options.ToBytes()} }
+
 // hostSettings is what one host is told besides its address.
 type hostSettings struct {
-	options dhcpv4.Options // may be the network's own map
+	options options4 // may be the network's own
 	boot    bootFile
 }
 
@@ -69,8 +77,9 @@ func (req *request4) settingsOf(n *network, reserved *spec.Reservation) hostSett
 		own.Update(dhcpv4.OptBootFileName(s.boot.name))
 	}
 	if len(own) > 0 {
-		s.options = maps.Clone(s.options)
-		maps.Copy(s.options, own)
+		all := maps.Clone(s.options.byCode)
+		maps.Copy(all, own)
+		s.options = encoded(all)
 	}
 	return s
 }

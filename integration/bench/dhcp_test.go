@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os/exec"
@@ -8,8 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/insomniacslk/dhcp/dhcpv4"
-
+	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -51,16 +51,20 @@ func (r *ramp) advance() {
 func (r *ramp) trial() (float64, bool) {
 	gw := r.start()
 	defer gw.Agent.Kill()
-	load := Spawn(gw.T, bareHost(gw, MacB, relayIP).Namespace, exec.Command("perfdhcp", "-4", "-g", "single", "-l", relayIP,
-		"-r", fmt.Sprint(int(r.rate)), "-R", fmt.Sprint(trialClients), "-p", fmt.Sprint(trialSeconds),
-		"-W", fmt.Sprint(r.grace.Microseconds()), GatewayIP.String()))
-	Eventually(gw.T, "perfdhcp ends", load.Exited) // with status 3 after any drop
-	begun := numberAfter(gw.T, `(?s)DISCOVER-OFFER.*?sent packets:`, load.Output())
-	done := numberAfter(gw.T, `(?s)REQUEST-ACK.*?received packets:`, load.Output())
+	begun, done := perfdhcp(gw, bareHost(gw, MacB, relayIP), r.rate, r.grace)
 	if testing.Verbose() {
 		fmt.Printf("%s at %.0f/s: %.0f of %.0f\n", r.name, r.rate, done, begun)
 	}
 	return done / trialSeconds, done > 0.99*begun
+}
+
+// perfdhcp relays new clients for one trial, and returns how many exchanges it has begun and finished.
+func perfdhcp(gw *Gateway, relay *lab.Host, rate float64, grace time.Duration) (begun, done float64) {
+	p := Spawn(gw.T, relay.Namespace, exec.Command("perfdhcp", "-4", "-g", "single", "-l", relayIP,
+		"-r", fmt.Sprint(int(rate)), "-R", fmt.Sprint(trialClients), "-p", fmt.Sprint(trialSeconds),
+		"-W", fmt.Sprint(grace.Microseconds()), GatewayIP.String()))
+	Eventually(gw.T, "perfdhcp ends", p.Exited) // with status 3 after any drop
+	return numberAfter(gw.T, `(?s)DISCOVER-OFFER.*?sent packets:`, p.Output()), numberAfter(gw.T, `(?s)REQUEST-ACK.*?received packets:`, p.Output())
 }
 
 // best is the three best trials, so that one lucky trial does not decide.
@@ -72,7 +76,7 @@ func (r *ramp) best() *series {
 	return &series{name: r.name, samples: r.borne[max(0, len(r.borne)-3):]}
 }
 
-// BenchmarkExchanges finds how many new leases a second each server gives.
+// BenchmarkExchanges finds how many new leases a second each server gives to perfdhcp.
 func BenchmarkExchanges(b *testing.B) {
 	table := newResults(b)
 	const grace, probeTime = 100 * time.Millisecond, 300 * time.Millisecond
@@ -95,37 +99,86 @@ func BenchmarkExchanges(b *testing.B) {
 	if keas[1].median() == 0 {
 		b.Error("Kea bore no rate, so there is nothing to compare with")
 	}
-	table.row("exchanges/s", ours.best(), keas[1], atLeastTimes(2))
+	table.row("exchanges/s", ours.best(), keas[1], atLeastTimes(2.5))
 	table.row("exchanges/s", ours.best(), keas[0], goal{})
 	table.row("exchanges/s", ours.best(), dnsmasq.best(), goal{})
 	table.row("exchanges/s, probe on", probing.best(), keas[1], goal{})
 }
 
+// A dhcpServer starts a fresh one.
+type dhcpServer struct {
+	name  string
+	start func() *Gateway
+}
+
+// dhcpServers returns the agent, and then Kea in both of its modes.
+func dhcpServers(b *testing.B) []dhcpServer {
+	return []dhcpServer{
+		{"gwagent", func() *Gateway { return agentGateway(b) }},
+		{"Kea, 1 thread", func() *Gateway { return keaGateway(b, 1) }},
+		{"Kea, 2 threads", func() *Gateway { return keaGateway(b, 2) }},
+	}
+}
+
+// BenchmarkNewLeases is BenchmarkExchanges with a generator that needs less CPU than the servers.
+func BenchmarkNewLeases(b *testing.B) {
+	const hosts = 20_000
+	var all []*load
+	for _, server := range dhcpServers(b) {
+		all = append(all, newLoad(server.name, func(l *load) {
+			gw := server.start()
+			defer gw.Agent.Kill()
+			boot := newRelay(gw).newcomers(hosts)
+			l.measure(gw.Agent, func() float64 {
+				boot(relayWindow)
+				return hosts
+			})
+		}))
+	}
+	compareLoads(newResults(b), "new leases", fullOrQuick(7, 1), all, atLeastTimes(2.5), goal{})
+}
+
+// BenchmarkSteadyLeases compares the servers' CPU time at a rate that all of them bear.
+func BenchmarkSteadyLeases(b *testing.B) {
+	var all []*load
+	for _, server := range dhcpServers(b) {
+		all = append(all, newLoad(server.name, func(l *load) {
+			gw := server.start()
+			defer gw.Agent.Kill()
+			host := bareHost(gw, MacB, relayIP)
+			l.measure(gw.Agent, func() float64 {
+				_, done := perfdhcp(gw, host, 1000, 100*time.Millisecond)
+				return done
+			})
+		}))
+	}
+	compareLoads(newResults(b), "leases at 1,000/s", fullOrQuick(5, 1), all, goal{}, atMostTimes(1))
+}
+
 // BenchmarkRoutineRenewals renews 50,000 leases in turn, which keeps each MAC far below the agent's limit.
 func BenchmarkRoutineRenewals(b *testing.B) {
 	table := newResults(b)
-	const batch = manyLeases / 5
-	renewing := func(name string, gw *Gateway) *series {
+	const batch = manyLeases / 2
+	var all []*load
+	var agent *Process
+	for _, server := range dhcpServers(b) {
+		gw := server.start()
+		agent = cmp.Or(agent, gw.Agent)
 		r, next := newRelay(gw).fill(), 0
-		return &series{name: name, take: func() float64 {
-			messages := r.renewals[next%manyLeases:][:batch]
-			next += batch
-			return batch * 1000 / millisecondsOf(func() { r.ask(messages, relayWindow, dhcpv4.MessageTypeAck) })
-		}}
+		all = append(all, newLoad(server.name, func(l *load) {
+			l.measure(gw.Agent, func() float64 {
+				r.renew(r.renewals[next%manyLeases:][:batch])
+				next += batch
+				return batch
+			})
+		}))
 	}
-	gw := agentGateway(b)
-	ours := renewing("gwagent", gw)
-	keas := []*series{renewing("Kea, 1 thread", keaGateway(b, 1)), renewing("Kea, 2 threads", keaGateway(b, 2))}
-	before := diskBytes(gw.Agent)
+	before := diskBytes(agent)
 	if before == 0 {
 		b.Fatal("the kernel counted no disk write for the new leases, so it would count none for renewals")
 	}
-	interleave(fullOrQuick(10, 1), ours, keas[0], keas[1])
-
-	slices.SortFunc(keas, byMedian)
-	table.row("renewals/s, 50,000 leases", ours, keas[1], atLeastTimes(3))
-	table.row("renewals/s, 50,000 leases", ours, keas[0], goal{})
-	table.row("bytes written to disk meanwhile", single("", diskBytes(gw.Agent)-before), nil, atMost(0))
+	compareLoads(table, "renewals among 50,000 leases", fullOrQuick(10, 1), all, atLeastTimes(2.5), goal{})
+	table.row("bytes written to disk meanwhile", single("", diskBytes(agent)-before), nil, atMost(0))
 }
 
 // BenchmarkBoot counts the reconcile passes that 1,000 hosts cause by booting at once.

@@ -1,15 +1,16 @@
 package bench
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"testing"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
+	"golang.org/x/net/ipv4"
 
 	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
@@ -18,13 +19,15 @@ import (
 const (
 	relayIP = "10.77.0.2"
 	// relayWindow keeps a server busy, and fits a socket's default buffer.
-	relayWindow = 64
+	relayWindow = 128
 	// Where the fields lie in a DHCP message.
-	xidAt, yiaddrAt, optionsAt = 4, 16, 240
+	xidAt, ciaddrAt, yiaddrAt, optionsAt = 4, 12, 16, 240
+	// resendAfter is far more than a server needs, and keeps a lost message from stalling a sample.
+	resendAfter = time.Second
 )
 
-// relay speaks for many hosts, as a DHCP relay agent does. It sends messages
-// that were built beforehand and hardly parses, to leave the CPU to the server.
+// relay speaks for many hosts, as a DHCP relay agent does. It sends messages that were
+// built beforehand, in batches, and hardly parses, to leave the CPU to the server.
 type relay struct {
 	t        testing.TB
 	conn     *net.UDPConn
@@ -46,20 +49,34 @@ func relayed(m lab.Message, host int) []byte {
 	return m.With(AsStranger(host), dhcpv4.WithGatewayIP(net.ParseIP(relayIP))).ToBytes()
 }
 
-// boot takes leases for count more hosts, all at once.
-func (r *relay) boot(count int) {
-	r.t.Helper()
-	first, messages := len(r.renewals), make([][]byte, count)
-	for i := range messages {
-		messages[i] = relayed(lab.Discover(), first+i)
+// placeholder stands for an address until the server has named one.
+var placeholder = IP("192.0.2.255")
+
+// newcomers builds the messages of count more hosts, and returns a function that takes their leases, at most window at a time.
+func (r *relay) newcomers(count int) (boot func(window int)) {
+	first := len(r.renewals)
+	discovers, requests := make([][]byte, count), make([][]byte, count)
+	for i := range count {
+		discovers[i] = relayed(lab.Discover(), first+i)
+		requests[i] = relayed(lab.Reboot(placeholder).With(lab.ServerID(GatewayIP)), first+i)
+		r.renewals = append(r.renewals, relayed(lab.Renew(placeholder, GatewayIP), first+i))
 	}
-	for i, offer := range r.ask(messages, count, dhcpv4.MessageTypeOffer) {
-		messages[i] = relayed(lab.Reboot(offer).With(lab.ServerID(GatewayIP)), first+i)
-	}
-	for i, address := range r.ask(messages, count, dhcpv4.MessageTypeAck) {
-		r.renewals = append(r.renewals, relayed(lab.Renew(address, GatewayIP), first+i))
+	requestedAt := bytes.Index(requests[0], placeholder.AsSlice())
+	return func(window int) {
+		r.converse(discovers, window, func(i int, reply []byte) []byte {
+			address := reply[yiaddrAt:][:net.IPv4len]
+			if messageTypeOf(reply) == dhcpv4.MessageTypeOffer {
+				copy(requests[i][requestedAt:], address)
+				return requests[i]
+			}
+			copy(r.renewals[first+i][ciaddrAt:], address)
+			return nil
+		})
 	}
 }
+
+// boot takes leases for count more hosts, all at once.
+func (r *relay) boot(count int) { r.newcomers(count)(count) }
 
 // fill takes manyLeases leases, at a pace that the server sets.
 func (r *relay) fill() *relay {
@@ -69,47 +86,69 @@ func (r *relay) fill() *relay {
 
 func (r *relay) fillTo(leases int) *relay {
 	r.t.Helper()
-	for len(r.renewals) < leases {
-		r.boot(min(relayWindow, leases-len(r.renewals)))
-	}
+	r.newcomers(leases - len(r.renewals))(relayWindow)
 	return r
 }
 
-// ask gets an answer to each message, with at most window outstanding, and returns their addresses.
-func (r *relay) ask(messages [][]byte, window int, want dhcpv4.MessageType) []netip.Addr {
-	r.t.Helper()
-	addresses, waiting := make([]netip.Addr, len(messages)), map[uint32]int{}
-	send := func(i int) {
-		_, err := r.conn.WriteToUDPAddrPort(messages[i], netip.AddrPortFrom(GatewayIP, dhcpv4.ServerPort))
-		if err != nil {
-			r.t.Fatal(err)
-		}
+// renew gets an ACK for each of some renewals.
+func (r *relay) renew(messages [][]byte) {
+	r.converse(messages, relayWindow, func(int, []byte) []byte { return nil })
+}
+
+// converse sends each first message, with at most window hosts under way. answer returns a host's next message, or nil if it is done.
+func (r *relay) converse(first [][]byte, window int, answer func(host int, reply []byte) []byte) {
+	type question struct {
+		host    int
+		message []byte
 	}
-	reply, giveUp := make([]byte, 1500), time.Now().Add(*Patience)
-	for next := 0; next < len(messages) || len(waiting) > 0; {
-		for ; next < len(messages) && len(waiting) < window; next++ {
-			r.xid++
-			binary.BigEndian.PutUint32(messages[next][xidAt:], r.xid)
-			waiting[r.xid] = next
-			send(next)
+	conn := ipv4.NewPacketConn(r.conn)
+	server := &net.UDPAddr{IP: GatewayIP.AsSlice(), Port: dhcpv4.ServerPort}
+	waiting := map[uint32]question{}
+	var out []ipv4.Message
+	send := func(q question) { out = append(out, ipv4.Message{Buffers: [][]byte{q.message}, Addr: server}) }
+	ask := func(q question) {
+		r.xid++
+		binary.BigEndian.PutUint32(q.message[xidAt:], r.xid)
+		waiting[r.xid] = q
+		send(q)
+	}
+	in := make([]ipv4.Message, min(window, len(first)))
+	for i := range in {
+		in[i].Buffers = [][]byte{make([]byte, 1500)}
+	}
+
+	giveUp := time.Now().Add(*Patience)
+	for next := 0; next < len(first) || len(waiting) > 0; {
+		for ; next < len(first) && len(waiting) < window; next++ {
+			ask(question{next, first[next]})
 		}
-		_ = r.conn.SetReadDeadline(time.Now().Add(time.Second)) // if the socket is broken, Read says so
-		n, err := r.conn.Read(reply)
+		for len(out) > 0 {
+			sent, err := conn.WriteBatch(out, 0)
+			Check(r.t, err)
+			out = out[sent:]
+		}
+		_ = conn.SetReadDeadline(time.Now().Add(resendAfter)) // if the socket is broken, the read says so
+		n, err := conn.ReadBatch(in, 0)
 		if errors.Is(err, os.ErrDeadlineExceeded) && time.Now().Before(giveUp) {
-			for _, i := range waiting {
-				send(i)
+			for _, q := range waiting {
+				send(q)
 			}
 			continue
-		} else if err != nil {
-			r.t.Fatalf("%d messages got no %s: %v", len(waiting), want, err)
 		}
-		xid := binary.BigEndian.Uint32(reply[xidAt:])
-		if i, ok := waiting[xid]; ok && messageTypeOf(reply[:n]) == want {
-			addresses[i] = netip.AddrFrom4([4]byte(reply[yiaddrAt:]))
+		Check(r.t, err)
+		for _, m := range in[:n] {
+			reply := m.Buffers[0][:m.N]
+			xid := binary.BigEndian.Uint32(reply[xidAt:])
+			q, isAwaited := waiting[xid]
+			if !isAwaited || messageTypeOf(reply) == dhcpv4.MessageTypeNak {
+				continue
+			}
 			delete(waiting, xid)
+			if message := answer(q.host, reply); message != nil {
+				ask(question{q.host, message})
+			}
 		}
 	}
-	return addresses
 }
 
 func messageTypeOf(message []byte) dhcpv4.MessageType {

@@ -135,8 +135,8 @@ func BenchmarkTraffic(b *testing.B) {
 			interleave(fullOrQuick(19, 2), all...)
 			few, nft, many, routing, iptables := all[0], all[1], all[2], all[3], all[4]
 			measure := unit + ", " + through + ", "
-			table.row(measure+few.name, few, nft, atLeastTimes(0.9))
-			table.row(measure+many.name, many, nft, atLeastTimes(0.9))
+			table.row(measure+few.name, few, nft, atLeastTimes(0.95))
+			table.row(measure+many.name, many, nft, atLeastTimes(0.95))
 			table.row(measure+many.name, many, routing, goal{})
 			table.row(measure+many.name, many, iptables, goal{})
 		}

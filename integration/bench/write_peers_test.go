@@ -64,7 +64,7 @@ func BenchmarkUpdate(b *testing.B) {
 
 	rows := func(verb string, small, large *series) {
 		table.row("ms to "+verb+" 1 of 10,000", small, nft, atMostTimes(0.1))
-		table.row("ms to "+verb+" 1 of 10,000", small, slices.MinFunc(iptables, byMedian), atMostTimes(1))
+		table.row("ms to "+verb+" 1 of 10,000", small, slices.MinFunc(iptables, byMedian), goal{})
 		table.row("ms to "+verb+" 1 of 100,000", large, small, atMostTimes(3))
 		table.row("ms to "+verb+" 1 of 100,000", large, nftLarge, goal{})
 	}

@@ -82,19 +82,19 @@ func (c *cache) remove(element *list.Element) {
 	c.bytes -= e.weight()
 }
 
-// get returns a copy of a kept answer, with what is left of its TTLs, or nil.
-func (c *cache) get(key cacheKey) *dns.Msg {
+// get returns a copy of a kept answer, with what is left of its TTLs, or nil. Those TTLs are right until the time that it also returns.
+func (c *cache) get(key cacheKey) (_ *dns.Msg, until time.Time) {
 	now := c.now()
 	e := c.use(key, now)
 	answer := new(dns.Msg)
 	if e == nil || answer.Unpack(e.packed) != nil {
-		return nil
+		return nil, time.Time{}
 	}
 	age := seconds(now.Sub(e.stored) + time.Second - 1) // rounded up, so that no client keeps it for longer
 	for _, record := range recordsIn(answer) {
 		record.Header().Ttl -= age
 	}
-	return answer
+	return answer, e.stored.Add(time.Duration(age) * time.Second)
 }
 
 func (c *cache) use(key cacheKey, now time.Time) *cached {
@@ -122,7 +122,7 @@ func (c *cache) use(key cacheKey, now time.Time) *cached {
 // fetch returns a copy of what ask returns, which may be nil, and keeps that. Calls with the same key share one ask.
 func (c *cache) fetch(key cacheKey, ask func() *dns.Msg) *dns.Msg {
 	shared, _, _ := c.flights.Do(fmt.Sprint(key), func() (any, error) {
-		if answer := c.get(key); answer != nil { // an earlier flight has just landed
+		if answer, _ := c.get(key); answer != nil { // an earlier flight has just landed
 			return answer, nil
 		}
 		answer := ask()

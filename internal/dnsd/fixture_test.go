@@ -32,6 +32,8 @@ type directory map[string][]netip.Addr
 
 func (d directory) Addresses(name string) []netip.Addr { return d[name] }
 
+func (directory) Version() uint64 { return 0 }
+
 func (d directory) Name(addr netip.Addr) (string, bool) {
 	for name, held := range d {
 		if slices.Contains(held, addr) {

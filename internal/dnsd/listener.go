@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
@@ -102,40 +103,45 @@ func (l *listener) close() {
 	})
 }
 
-// answer calls send exactly once, with nil if the packet gets no reply. A forwarded
-// query is answered later, from another goroutine, so that it holds up no other.
-func (l *listener) answer(packet []byte, from client, protocol spec.Protocol, send func(reply []byte)) {
+// encodedReply is a reply that is ready to be sent. Its packet is nil if the query gets none.
+type encodedReply struct {
+	packet []byte
+	rcode  int
+	until  time.Time // the same query gets the same reply, unless its basis changes
+}
+
+// A forwarding asks the upstreams, and then calls send once. It is run on a goroutine of its own, so that it holds up no other query.
+type forwarding func(send func(reply []byte))
+
+// answer returns either the reply to a packet, or a forwarding that must be run.
+func (l *listener) answer(v *view, packet []byte, from client, protocol spec.Protocol) (encodedReply, forwarding) {
 	query, rcode := decodeQuery(packet)
 	if query == nil {
-		send(nil)
-		return
+		return encodedReply{}, nil
 	}
-	v := l.view.Load()
 	reply := new(dns.Msg).SetRcode(query, rcode)
 	reply.RecursionAvailable = v.Masquerade || len(v.zones) > 0
-	finish := func() {
+	finish := func(until time.Time) encodedReply {
 		v.replies.add(reply.Rcode)
-		send(encodeReply(reply, query, protocol))
+		return encodedReply{encodeReply(reply, query, protocol), reply.Rcode, until}
 	}
 
+	s := l.server
 	var rest *referral
 	if rcode == dns.RcodeSuccess {
 		rest = v.resolve(reply, query.Question[0])
 	}
 	if rest == nil {
-		finish()
-		return
+		return finish(s.cache.now().Add(time.Second)), nil
 	}
-	s := l.server
 	key := cacheKey{s.upstreams.currentVersion(), v.Name.Key(), dns.CanonicalName(rest.question.Name), rest.question.Qtype, flagsOf(query)}
-	if kept := s.cache.get(key); kept != nil || !v.forwarded.take(from) {
+	if kept, until := s.cache.get(key); kept != nil || !v.forwarded.take(from) {
 		rest.complete(reply, kept)
-		finish()
-		return
+		return finish(until), nil
 	}
-	s.serving.Go(func() {
+	return encodedReply{}, func(send func([]byte)) {
 		defer v.forwarded.release(from) // only once it is sent, or a client that does not read could pile replies up
 		rest.complete(reply, s.cache.fetch(key, func() *dns.Msg { return s.upstreams.resolve(l.ctx, rest, key.flags) }))
-		finish()
-	})
+		send(finish(time.Time{}).packet)
+	}
 }

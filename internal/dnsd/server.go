@@ -25,6 +25,8 @@ type Directory interface {
 	Addresses(name string) []netip.Addr
 	// Name returns the name, without the domain, of the host at addr.
 	Name(addr netip.Addr) (string, bool)
+	// Version changes whenever an answer of any network's directory may have.
+	Version() uint64
 }
 
 // Config is what the server is to do.

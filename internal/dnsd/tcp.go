@@ -79,6 +79,11 @@ func (l *listener) serveConn(conn net.Conn, from client) {
 	defer context.AfterFunc(l.ctx, func() { _ = conn.Close() })()
 	var unanswered sync.WaitGroup
 	defer unanswered.Wait()
+	send := func(reply []byte) {
+		if reply != nil && writeMessage(conn, reply) != nil {
+			_ = conn.Close() // half a reply would garble the rest of the stream
+		}
+	}
 
 	timeout := firstQueryTimeout
 	for range maxQueriesPerConn {
@@ -87,13 +92,12 @@ func (l *listener) serveConn(conn net.Conn, from client) {
 			return
 		}
 		timeout = nextQueryTimeout
-		unanswered.Add(1)
-		l.answer(query, from, spec.TCP, func(reply []byte) {
-			defer unanswered.Done()
-			if reply != nil && writeMessage(conn, reply) != nil {
-				_ = conn.Close() // half a reply would garble the rest of the stream
-			}
-		})
+		reply, later := l.answer(l.view.Load(), query, from, spec.TCP)
+		if later != nil {
+			unanswered.Go(func() { later(send) })
+		} else {
+			send(reply.packet)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gwagent/gwagent/internal/datagram"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -24,14 +25,7 @@ const (
 func (e endpoint) bindUDP(network, address string, raw syscall.RawConn) error {
 	var sockErr error
 	err := raw.Control(func(fd uintptr) {
-		enlarge := func(forced, capped, size int) {
-			// The forced option is refused in a user namespace. The other gives as much as the sysctl allows.
-			if unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, forced, size) != nil {
-				_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, capped, size)
-			}
-		}
-		enlarge(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, receiveBuffer)
-		enlarge(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF, sendBuffer)
+		datagram.EnlargeBuffers(int(fd), receiveBuffer, sendBuffer)
 		// Some kernels keep this for those who may administer the network. Hosts are then told apart by address.
 		if err := unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVMARK, 1); !errors.Is(err, unix.EPERM) {
 			sockErr = err
@@ -40,44 +34,93 @@ func (e endpoint) bindUDP(network, address string, raw syscall.RawConn) error {
 	return errors.Join(err, sockErr, e.bind(network, address, raw))
 }
 
+// udpServer is the goroutine of a listener's UDP socket.
+type udpServer struct {
+	*listener
+	socket syscall.RawConn
+	recent recentReplies
+	outbox []datagram.Message
+}
+
 func (l *listener) serveUDP() error {
-	raw, err := l.udp.SyscallConn()
+	socket, err := l.udp.SyscallConn()
 	if err != nil {
 		return err
 	}
-	packet := make([]byte, maxQuerySize)
-	control := make([]byte, controlSpace)
-	for {
-		n, controlLen, _, peer, err := l.udp.ReadMsgUDPAddrPort(packet, control)
+	s := &udpServer{listener: l, socket: socket}
+	for reader := datagram.NewReader(socket, maxQuerySize, controlSpace); ; {
+		queries, err := reader.Read()
 		if err != nil {
 			return err
 		}
-		peer = onTheWire(peer)
-		release := l.server.conntrack.Hold(spec.UDP, peer, l.addr)
-		v := l.view.Load()
-		came := l.readArrival(control[:controlLen])
-		if !v.admits(came.link, peer.Addr()) {
+		s.serve(queries)
+	}
+}
+
+func (s *udpServer) serve(queries []datagram.Message) {
+	v := s.view.Load()
+	s.recent.keepIf(basis{v, v.Hosts.Version(), s.server.upstreams.currentVersion()}, s.server.cache.now())
+	backlog := s.backlog()
+	for _, q := range queries {
+		peer := q.Peer.AddrPort()
+		release := s.server.conntrack.Hold(spec.UDP, peer, s.addr)
+		from, isAdmitted := s.clientOf(v, q)
+		if !isAdmitted {
 			release()
 			continue
 		}
-		from := client{addr: peer.Addr()}
-		if came.mark != 0 && v.links[came.link] { // on any other link, a mark is another program's
-			from = client{mark: came.mark}
+		reply, later := s.replyTo(v, q.Payload, from)
+		if later != nil {
+			s.server.serving.Go(func() {
+				defer release()
+				later(func(reply []byte) { s.sendLate(q.Peer, from, reply) })
+			})
+			continue
 		}
-		l.answer(packet[:n], from, spec.UDP, func(reply []byte) {
-			defer release()
-			if reply != nil && l.maySendTo(peer.Addr(), from, raw) {
-				_, _ = l.udp.WriteToUDPAddrPort(reply, peer) // the client asks again
-			}
-		})
+		if reply != nil && s.maySendTo(peer.Addr(), from, backlog) {
+			s.outbox = append(s.outbox, datagram.Message{Peer: q.Peer, Payload: reply})
+		}
+		release() // its entry lingers for much longer than the rest of the batch takes
 	}
+	_ = datagram.Send(s.socket, s.outbox...) // a client that gets nothing asks again
+	s.outbox = s.outbox[:0]
+}
+
+func (s *udpServer) clientOf(v *view, q datagram.Message) (_ client, isAdmitted bool) {
+	came := s.readArrival(q.Control)
+	source := q.Peer.AddrPort().Addr()
+	if came.mark != 0 && v.links[came.link] { // on any other link, a mark is another program's
+		return client{mark: came.mark}, v.admits(came.link, source)
+	}
+	return client{addr: source}, v.admits(came.link, source)
+}
+
+func (s *udpServer) replyTo(v *view, query []byte, from client) ([]byte, forwarding) {
+	if reply, found := s.recent.repeat(query); found {
+		v.replies.add(reply.rcode)
+		return reply.packet, nil
+	}
+	reply, later := s.answer(v, query, from, spec.UDP)
+	s.recent.add(query, reply)
+	return reply.packet, later
+}
+
+// sendLate may be called from any goroutine.
+func (s *udpServer) sendLate(peer datagram.Sockaddr, asker client, reply []byte) {
+	if reply != nil && s.maySendTo(peer.AddrPort().Addr(), asker, s.backlog()) {
+		_ = datagram.Send(s.socket, datagram.Message{Peer: peer, Payload: reply}) // the client asks again
+	}
+}
+
+// backlog returns how many bytes of replies have yet to leave.
+func (s *udpServer) backlog() (bytes int) {
+	_ = s.socket.Control(func(fd uintptr) { bytes, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) // if it has closed, so will the send fail
+	return bytes
 }
 
 // maySendTo keeps the socket open for everybody. A reply to an address that answers
 // no ARP stays in the send buffer for 3 s, and once that is full no reply can leave.
-func (l *listener) maySendTo(host netip.Addr, asker client, socket syscall.RawConn) bool {
-	backlog := 0
-	_ = socket.Control(func(fd uintptr) { backlog, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) // if it has closed, so will the write fail
+func (l *listener) maySendTo(host netip.Addr, asker client, backlog int) bool {
 	if backlog < sharedBacklog || l.view.Load().BehindRouter || l.server.neighbours.Get(l.link, host).Resolved() {
 		return true
 	}

@@ -83,10 +83,10 @@ func NewBook(now Instant, records []Record) *Book {
 }
 
 // LeaseOf returns the host's lease, or nil. It belongs to the book.
-func (b *Book) LeaseOf(host Host) *Lease { return b.draft.byHost.Get(hostKey{&host}) }
+func (b *Book) LeaseOf(host Host) *Lease { return b.draft.byHost.Get(keyOf(host)) }
 
 // LeaseAt returns the lease on addr, or nil. It belongs to the book.
-func (b *Book) LeaseAt(addr netip.Addr) *Lease { return b.draft.byAddr.Get(addrKey{&addr}) }
+func (b *Book) LeaseAt(addr netip.Addr) *Lease { return b.draft.byAddr.Get(addr) }
 
 // Owner returns the host that addr is reserved for.
 func (b *Book) Owner(addr netip.Addr) (Host, bool) {

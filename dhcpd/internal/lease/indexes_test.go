@@ -16,7 +16,7 @@ import (
 func (w *world) checkIndexes(t *rapid.T) {
 	b, v := w.book, w.view()
 
-	byAddr := map[addrKey]*Lease{}
+	byAddr := map[netip.Addr]*Lease{}
 	byHost := map[hostKey]*Lease{}
 	movers := map[Host]mover{}
 	for addr, h := range b.holds {
@@ -28,8 +28,8 @@ func (w *world) checkIndexes(t *rapid.T) {
 		if m := b.moving[host]; l.Addr != addr || m != nil && m.lease != l {
 			t.Fatalf("%v holds %s, but its lease is %+v and its move %+v", host, addr, l, m)
 		}
-		byAddr[addrKey{&l.Addr}] = l
-		byHost[hostKey{&l.Host}] = l
+		byAddr[l.Addr] = l
+		byHost[keyOf(l.Host)] = l
 		if !b.belongsAt(b.scopes[host.Scope], host, l.Addr) {
 			movers[host] = b.moverOf(host)
 		}

@@ -37,14 +37,14 @@ func (d *draft) edit() *View {
 
 func (d *draft) show(l *Lease) {
 	v := d.edit()
-	v.byAddr.Set(addrKey{&l.Addr}, l)
-	v.byHost.Set(hostKey{&l.Host}, l)
+	v.byAddr.Set(l.Addr, l)
+	v.byHost.Set(keyOf(l.Host), l)
 }
 
 func (d *draft) hide(l *Lease) {
 	v := d.edit()
-	v.byAddr.Delete(addrKey{&l.Addr})
-	v.byHost.Delete(hostKey{&l.Host})
+	v.byAddr.Delete(l.Addr)
+	v.byHost.Delete(keyOf(l.Host))
 }
 
 func (d *draft) touchHost(host Host) { d.touchedHosts = append(d.touchedHosts, host) }

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"cmp"
+	"encoding/binary"
 	"iter"
 	"net/netip"
 	"time"
@@ -14,7 +15,7 @@ import (
 // View is the book at one moment. Any number of goroutines may read it.
 type View struct {
 	scopes      sorted.Map[Scope, *scope] // copies
-	byAddr      sorted.Map[addrKey, *Lease]
+	byAddr      sorted.Map[netip.Addr, *Lease]
 	byHost      sorted.Map[hostKey, *Lease]
 	names       sorted.Map[hostname, spec.MAC]
 	movers      sorted.Map[Host, mover]
@@ -26,14 +27,25 @@ type View struct {
 	storeFailing bool
 }
 
-// The keys of a lease point into it, which halves the memory of the two large maps.
-type (
-	addrKey struct{ addr *netip.Addr }
-	hostKey struct{ host *Host }
-)
+// hostKey is a Host that compares fast, since each message looks its sender up several times.
+type hostKey struct {
+	macAndFamily uint64
+	network      spec.Name
+}
 
-func (k addrKey) Compare(other addrKey) int { return k.addr.Compare(*other.addr) }
-func (k hostKey) Compare(other hostKey) int { return k.host.Compare(*other.host) }
+func keyOf(h Host) hostKey {
+	var packed [8]byte
+	copy(packed[:], h.MAC[:])
+	packed[len(h.MAC)] = byte(h.Family)
+	return hostKey{binary.BigEndian.Uint64(packed[:]), h.Network}
+}
+
+func (k hostKey) Compare(other hostKey) int {
+	if k.macAndFamily != other.macAndFamily {
+		return cmp.Compare(k.macAndFamily, other.macAndFamily)
+	}
+	return k.network.Compare(other.network)
+}
 
 // hostname is a host's name within a network.
 type hostname struct {
@@ -94,17 +106,17 @@ func bindingOf(l *Lease) (Binding, bool) {
 }
 
 // LeaseOf returns the host's lease, if it has one.
-func (v *View) LeaseOf(host Host) (Binding, bool) { return bindingOf(v.byHost.Get(hostKey{&host})) }
+func (v *View) LeaseOf(host Host) (Binding, bool) { return bindingOf(v.byHost.Get(keyOf(host))) }
 
 // LeaseAt returns the lease on addr, if there is one.
 func (v *View) LeaseAt(addr netip.Addr) (Binding, bool) {
-	return bindingOf(v.byAddr.Get(addrKey{&addr}))
+	return bindingOf(v.byAddr.Get(addr))
 }
 
 // LeasesFrom yields the leases in address order, starting at first.
 func (v *View) LeasesFrom(first netip.Addr) iter.Seq[Binding] {
 	return func(yield func(Binding) bool) {
-		for _, l := range v.byAddr.From(addrKey{&first}) {
+		for _, l := range v.byAddr.From(first) {
 			if binding, _ := bindingOf(l); !yield(binding) {
 				return
 			}

@@ -7,7 +7,13 @@ import (
 	"github.com/gwagent/gwagent/dhcpd/internal/lease"
 )
 
-const retryInterval = time.Second
+const (
+	retryInterval = time.Second
+	// gatherTime is how long a commit that follows closely on another waits for more leases. A commit costs as much CPU as ten exchanges.
+	gatherTime = 10 * time.Millisecond
+	// gatherPause follows a wait that has brought nothing.
+	gatherPause = time.Second
+)
 
 // Writer commits leases in batches: those that come in during one sync share the next.
 type Writer struct {
@@ -17,6 +23,9 @@ type Writer struct {
 
 	mu    sync.Mutex
 	queue []lease.Write
+
+	// Only Run uses these.
+	lastCommit, lastVainWait time.Time
 }
 
 // NewWriter returns a writer that passes each batch to commit, and then its outcome to report.
@@ -49,18 +58,40 @@ func (w *Writer) Run(stop <-chan struct{}) {
 			}
 			return
 		}
+		w.gather()
 		retry = nil
 		if ok := w.CommitBatch(); !ok {
 			retry = time.After(retryInterval)
 		}
+		w.lastCommit = time.Now()
+	}
+}
+
+// gather waits while hosts come in a steady stream. If none comes in the second half
+// of the wait, those that are there may be holding the next ones up, so it stops waiting for a while.
+func (w *Writer) gather() {
+	if time.Since(w.lastCommit) > gatherTime/2 || time.Since(w.lastVainWait) < gatherPause {
+		return
+	}
+	time.Sleep(gatherTime / 2)
+	halfway := w.queued()
+	time.Sleep(gatherTime / 2)
+	if w.queued() == halfway {
+		w.lastVainWait = time.Now()
+	}
+	select {
+	case <-w.ready: // the commit takes what it stands for
+	default:
 	}
 }
 
 // Pending reports whether any writes are queued.
-func (w *Writer) Pending() bool {
+func (w *Writer) Pending() bool { return w.queued() > 0 }
+
+func (w *Writer) queued() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.queue) > 0
+	return len(w.queue)
 }
 
 // CommitBatch commits what is queued. Only one goroutine may call it, or Run, at a time.

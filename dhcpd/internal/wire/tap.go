@@ -15,7 +15,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/gwagent/gwagent/internal/neighbour"
+	"github.com/gwagent/gwagent/internal/datagram"
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
@@ -73,14 +73,7 @@ func openTap(link int, etherType uint16, filter []bpf.Instruction) (*Tap, error)
 }
 
 func setOptions(fd int) error {
-	enlarge := func(forced, capped int) {
-		// The forced option is refused in a user namespace. The other gives as much as the sysctl allows.
-		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, socketBuffer); err != nil {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, capped, socketBuffer)
-		}
-	}
-	enlarge(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF)
-	enlarge(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF)
+	datagram.EnlargeBuffers(fd, socketBuffer, socketBuffer)
 	return unix.SetsockoptInt(fd, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1)
 }
 
@@ -93,24 +86,25 @@ func (t *Tap) control(call func(fd int) error) error {
 
 // Send puts a frame on the link. It never waits.
 func (t *Tap) Send(to spec.MAC, payload []byte) error {
-	frame := neighbour.Frame{EtherType: t.etherType, To: to, Payload: payload}
-	return t.control(func(fd int) error { return frame.Send(fd, t.link) })
+	return datagram.Send(t.socket, datagram.Message{Peer: datagram.OnLink(t.link, t.etherType, to), Payload: payload})
 }
 
-// Read passes on each frame, in a buffer that is reused, until the tap is closed or fails.
-func (t *Tap) Read(receive func(from spec.MAC, payload []byte)) error {
-	buffer := make([]byte, MaxFrame)
-	for {
-		n, addr, err := t.conn.ReadFrom(buffer)
+// Read passes on each frame, in a buffer that is reused, until the tap is closed or fails. It calls flush after each batch.
+func (t *Tap) Read(receive func(from spec.MAC, payload []byte), flush func()) error {
+	for reader := datagram.NewReader(t.socket, MaxFrame, 0); ; {
+		frames, err := reader.Read()
 		if errors.Is(err, unix.ENETDOWN) {
 			continue // reported once, and the socket works again when the link comes up
 		}
 		if err != nil {
 			return err
 		}
-		if from, ok := addr.(*packet.Addr); ok && len(from.HardwareAddr) == len(spec.MAC{}) {
-			receive(spec.MAC(from.HardwareAddr), buffer[:n])
+		for _, f := range frames {
+			if from := f.Peer.HardwareAddr(); len(from) == len(spec.MAC{}) {
+				receive(spec.MAC(from), f.Payload)
+			}
 		}
+		flush()
 	}
 }
 
