@@ -42,12 +42,15 @@ var filterIPv6 = []bpf.Instruction{
 const sourceMAC = 1<<32 - 0x200000 + 6
 
 // assemble returns the program that puts a link's own frames of one EtherType through a filter, unless their sender is muted.
-func assemble(etherType uint16, filter []bpf.Instruction, muted []spec.MAC) ([]bpf.RawInstruction, error) {
+func assemble(link int, etherType uint16, filter []bpf.Instruction, muted []spec.MAC) ([]bpf.RawInstruction, error) {
 	const vlanID = 0xfff
 	refuse := uint8(len(filter) + 1) // the jump from the last instruction of the preamble
 	preamble := []bpf.Instruction{
 		bpf.LoadExtension{Num: bpf.ExtProto},
-		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(etherType), SkipTrue: refuse + 6},
+		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(etherType), SkipTrue: refuse + 8},
+		// A socket that is bound to one EtherType also sees the frames of the links that are stacked on this one.
+		bpf.LoadExtension{Num: bpf.ExtInterfaceIndex},
+		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(link), SkipTrue: refuse + 6},
 		// A promiscuous link also sees frames for other machines.
 		bpf.LoadExtension{Num: bpf.ExtType},
 		bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: unix.PACKET_MULTICAST, SkipTrue: refuse + 4},

@@ -50,14 +50,21 @@ func TapARP(link int) (*Tap, error) { return openTap(link, unix.ETH_P_ARP, nil) 
 // TapIPv6 opens a tap for what clients send to a DHCPv6 server, and for neighbour discovery.
 func TapIPv6(link int) (*Tap, error) { return openTap(link, unix.ETH_P_IPV6, filterIPv6) }
 
-// openTap binds to every EtherType, and filters. Bound to IP alone, the socket would get
-// each packet after the IP stack, which would then have to copy every one that it translates.
+// binding returns the EtherType to bind to. Each socket on all of them costs forwarded traffic about 4%. But bound to
+// IP alone, a socket would get each packet after the IP stack, which would then have to copy every one that it translates.
+func binding(etherType uint16) int {
+	if etherType == unix.ETH_P_ARP {
+		return unix.ETH_P_ARP
+	}
+	return unix.ETH_P_ALL
+}
+
 func openTap(link int, etherType uint16, filter []bpf.Instruction) (*Tap, error) {
-	program, err := assemble(etherType, filter, nil)
+	program, err := assemble(link, etherType, filter, nil)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := packet.Listen(&net.Interface{Index: link}, packet.Datagram, unix.ETH_P_ALL, &packet.Config{Filter: program})
+	conn, err := packet.Listen(&net.Interface{Index: link}, packet.Datagram, binding(etherType), &packet.Config{Filter: program})
 	if err != nil {
 		return nil, fmt.Errorf("open a packet socket: %w", err)
 	}
@@ -126,7 +133,7 @@ func (t *Tap) Mute(sender spec.MAC) {
 
 func (t *Tap) setMuted(muted []spec.MAC) {
 	t.muted = muted
-	if program, err := assemble(t.etherType, t.filter, muted); err == nil {
+	if program, err := assemble(t.link, t.etherType, t.filter, muted); err == nil {
 		_ = t.conn.SetBPF(program) // it fails once the tap is closed
 	}
 }
