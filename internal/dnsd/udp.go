@@ -39,7 +39,10 @@ type udpServer struct {
 	*listener
 	socket syscall.RawConn
 	recent recentReplies
-	outbox []datagram.Message
+
+	// Of the batch that is being served.
+	outbox   []datagram.Message
+	releases []func()
 }
 
 func (l *listener) serveUDP() error {
@@ -80,10 +83,19 @@ func (s *udpServer) serve(queries []datagram.Message) {
 		if reply != nil && s.maySendTo(peer.Addr(), from, backlog) {
 			s.outbox = append(s.outbox, datagram.Message{Peer: q.Peer, Payload: reply})
 		}
-		release() // its entry lingers for much longer than the rest of the batch takes
+		s.releases = append(s.releases, release)
 	}
+	s.flush()
+}
+
+// flush sends the replies, which need their conntrack entries until then.
+func (s *udpServer) flush() {
 	_ = datagram.Send(s.socket, s.outbox...) // a client that gets nothing asks again
+	for _, release := range s.releases {
+		release()
+	}
 	s.outbox = s.outbox[:0]
+	s.releases = s.releases[:0]
 }
 
 func (s *udpServer) clientOf(v *view, q datagram.Message) (_ client, isAdmitted bool) {

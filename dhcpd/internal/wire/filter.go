@@ -2,7 +2,6 @@ package wire
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/net/ipv6"
@@ -42,33 +41,37 @@ var filterIPv6 = []bpf.Instruction{
 const sourceMAC = 1<<32 - 0x200000 + 6
 
 // assemble returns the program that puts a link's own frames of one EtherType through a filter, unless their sender is muted.
+// It runs for each forwarded packet, so the tests that refuse those come first.
 func assemble(link int, etherType uint16, filter []bpf.Instruction, muted []spec.MAC) ([]bpf.RawInstruction, error) {
 	const vlanID = 0xfff
-	refuse := uint8(len(filter) + 1) // the jump from the last instruction of the preamble
-	preamble := []bpf.Instruction{
+	refuse := bpf.RetConstant{Val: 0}
+	program := []bpf.Instruction{
 		bpf.LoadExtension{Num: bpf.ExtProto},
-		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(etherType), SkipTrue: refuse + 8},
+		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(etherType), SkipTrue: uint8(len(filter) + 1)},
+	}
+	program = append(program, filter...)
+	program = append(program, bpf.Jump{Skip: 1}, refuse,
 		// A socket that is bound to one EtherType also sees the frames of the links that are stacked on this one.
 		bpf.LoadExtension{Num: bpf.ExtInterfaceIndex},
-		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(link), SkipTrue: refuse + 6},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(link), SkipTrue: 1},
+		refuse,
 		// A promiscuous link also sees frames for other machines.
 		bpf.LoadExtension{Num: bpf.ExtType},
-		bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: unix.PACKET_MULTICAST, SkipTrue: refuse + 4},
+		bpf.JumpIf{Cond: bpf.JumpLessOrEqual, Val: unix.PACKET_MULTICAST, SkipTrue: 1},
+		refuse,
 		// A VLAN's parent also sees the VLAN's frames.
 		bpf.LoadExtension{Num: bpf.ExtVLANTagPresent},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 2},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: 0, SkipTrue: 3},
 		bpf.LoadExtension{Num: bpf.ExtVLANTag},
-		bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: vlanID, SkipTrue: refuse},
-	}
-	ending := []bpf.Instruction{bpf.Jump{Skip: 1}, bpf.RetConstant{Val: 0}}
+		bpf.JumpIf{Cond: bpf.JumpBitsNotSet, Val: vlanID, SkipTrue: 1},
+		refuse)
 	for _, mac := range muted {
-		ending = append(ending,
+		program = append(program,
 			bpf.LoadAbsolute{Off: sourceMAC, Size: 2},
 			bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(binary.BigEndian.Uint16(mac[:2])), SkipTrue: 3},
 			bpf.LoadAbsolute{Off: sourceMAC + 2, Size: 4},
 			bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: binary.BigEndian.Uint32(mac[2:]), SkipTrue: 1},
-			bpf.RetConstant{Val: 0})
+			refuse)
 	}
-	ending = append(ending, bpf.RetConstant{Val: MaxFrame})
-	return bpf.Assemble(slices.Concat(preamble, filter, ending))
+	return bpf.Assemble(append(program, bpf.RetConstant{Val: MaxFrame}))
 }

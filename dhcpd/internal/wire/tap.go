@@ -50,7 +50,7 @@ func TapARP(link int) (*Tap, error) { return openTap(link, unix.ETH_P_ARP, nil) 
 // TapIPv6 opens a tap for what clients send to a DHCPv6 server, and for neighbour discovery.
 func TapIPv6(link int) (*Tap, error) { return openTap(link, unix.ETH_P_IPV6, filterIPv6) }
 
-// binding returns the EtherType to bind to. Each socket on all of them costs forwarded traffic about 4%. But bound to
+// binding returns the EtherType to bind to. A socket on all of them sees each forwarded packet. But bound to
 // IP alone, a socket would get each packet after the IP stack, which would then have to copy every one that it translates.
 func binding(etherType uint16) int {
 	if etherType == unix.ETH_P_ARP {
