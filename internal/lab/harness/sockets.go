@@ -14,7 +14,7 @@ type SocketKind struct{ Domain, Type int }
 func (gw *Gateway) StartWithSockets() (fail func(SocketKind) (mend func())) {
 	gw.T.Helper()
 	var failing atomic.Pointer[SocketKind]
-	gw.startIntercepted([]uint32{unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_ACCEPT4}, func(fd int) unix.Errno {
+	gw.startIntercepted([]uint32{unix.SYS_RECVFROM, unix.SYS_RECVMSG, unix.SYS_RECVMMSG, unix.SYS_ACCEPT4}, func(fd int) unix.Errno {
 		if kind := failing.Load(); kind != nil && *kind == gw.Agent.kindOf(fd) {
 			return unix.EIO
 		}
