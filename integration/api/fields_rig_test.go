@@ -46,7 +46,7 @@ func newRig(t *testing.T) *rig {
 	return &rig{gw, gw.Host(MacB).At("10.77.0.30").At("10.77.0.31").At("10.77.0.32"), gw.Host(MacC).Script(), spare.Script()}
 }
 
-// A sight asserts something about the rig's packets.
+// A sight is an assertion about what the rig's hosts see on the wire.
 type sight func(*rig)
 
 func both(first, second sight) sight { return func(r *rig) { first(r); second(r) } }

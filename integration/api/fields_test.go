@@ -124,9 +124,7 @@ func TestEveryFieldChangesInPlaceOnTheWire(t *testing.T) {
 			r, spec := newRig(t), rigSpec()
 			apply := func(value any) *pb.ApplyResponse {
 				setField(spec.ProtoReflect(), path, value)
-				response, err := r.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: spec})
-				Check(t, err)
-				return response
+				return r.ApplySpec(spec)
 			}
 			table := func() string {
 				heading, _, _ := strings.Cut(r.Run("nft", "--handle", "list", "table", "inet", "gwagent"), "\n")

@@ -14,7 +14,8 @@ func BenchmarkStart(b *testing.B) {
 	newRelay(gw).fill()
 	starting := func(reboot bool) *series {
 		return &series{take: func() float64 {
-			if gw.Stop(); reboot {
+			gw.Stop()
+			if reboot {
 				Check(b, gw.Lab.RebootGateway())
 			}
 			took := millisecondsOf(func() {

@@ -69,8 +69,7 @@ func agentGateway(b *testing.B, parts ...proto.Message) *Gateway {
 // putSpec applies a whole spec.
 func putSpec(gw *Gateway, spec *pb.Spec) {
 	gw.T.Helper()
-	response, err := gw.API.Apply(Patiently(gw.T), &pb.ApplyRequest{Spec: spec})
-	Check(gw.T, err)
+	response := gw.ApplySpec(spec)
 	tookEffect(gw, response.GetStatus())
 }
 
@@ -122,7 +121,8 @@ func timeProgram(gw *Gateway, program string, args ...string) (took float64) {
 	cmd := exec.CommandContext(Patiently(gw.T), program, args...)
 	Check(gw.T, gw.Lab.Gateway.Do(func() (err error) {
 		var output []byte
-		if took = millisecondsOf(func() { output, err = cmd.CombinedOutput() }); err != nil {
+		took = millisecondsOf(func() { output, err = cmd.CombinedOutput() })
+		if err != nil {
 			return fmt.Errorf("%s: %w\n%.1000s", cmd, err, output)
 		}
 		return nil

@@ -54,7 +54,8 @@ func BenchmarkMoveBesidePeers(b *testing.B) {
 			running.Go(func() { took[client][i].samples = secondsToMove(b, server, client) })
 		}
 	}
-	if running.Wait(); b.Failed() {
+	running.Wait()
+	if b.Failed() {
 		return
 	}
 	for _, client := range StockClients {

@@ -38,7 +38,8 @@ func BenchmarkMove(b *testing.B) {
 		for _, client := range StockClients {
 			target := c.target
 			if client == "udhcpc" {
-				if target = c.udhcpc; c.dhcp.GetSettleTime() != "" {
+				target = c.udhcpc
+				if c.dhcp.GetSettleTime() != "" {
 					continue // it would wait half an hour
 				}
 			}

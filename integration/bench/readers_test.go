@@ -38,7 +38,7 @@ func followStatus(ctx context.Context, conn *grpc.ClientConn) error {
 func BenchmarkReaders(b *testing.B) {
 	table := newResults(b)
 	gw := bareGateway(b)
-	gw.Start("--metrics-listen", soakMetrics)
+	gw.Start("--metrics-listen", MetricsAddress)
 	putSpec(gw, wideSpec(manyForwards(100_000)))
 	scrape := func(ctx context.Context, _ *grpc.ClientConn) error {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {

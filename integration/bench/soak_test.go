@@ -4,8 +4,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -17,8 +15,6 @@ import (
 
 var soakTime = flag.Duration("soak", 10*time.Minute, "how long BenchmarkSoak runs")
 
-const soakMetrics = "127.0.0.1:9100" // inside the gateway's namespace
-
 // BenchmarkSoak compares the last quarter of a long, busy run with the second. The first is warm-up.
 func BenchmarkSoak(b *testing.B) {
 	table := newResults(b)
@@ -28,7 +24,7 @@ func BenchmarkSoak(b *testing.B) {
 		{name: "descriptors", take: func() float64 { return descriptorsOf(gw.Agent) }},
 		{name: "goroutines", take: func() float64 { return goroutinesOf(gw) }},
 	}
-	gw.Start("--metrics-listen", soakMetrics)
+	gw.Start("--metrics-listen", MetricsAddress)
 
 	quarter := fullOrQuick(25, 2) // samples
 	load, interval := newSoakLoad(gw), fullOrQuick(*soakTime, 10*time.Second)/time.Duration(4*quarter)
@@ -101,11 +97,5 @@ func (l *soakLoad) step() {
 
 func goroutinesOf(gw *Gateway) float64 {
 	gw.T.Helper()
-	client := http.Client{Timeout: *Patience, Transport: &http.Transport{DialContext: gw.Lab.Gateway.Dial, DisableKeepAlives: true}}
-	response, err := client.Get("http://" + soakMetrics + "/metrics")
-	Check(gw.T, err)
-	defer response.Body.Close()
-	metrics, err := io.ReadAll(response.Body)
-	Check(gw.T, err)
-	return numberAfter(gw.T, "(?m)^go_goroutines", string(metrics))
+	return numberAfter(gw.T, "(?m)^go_goroutines", gw.Scrape())
 }

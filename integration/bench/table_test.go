@@ -144,7 +144,8 @@ func (r *results) row(measure string, ours, peer *series, g goal) {
 		}
 	}
 	if g.met != nil {
-		if cells[5] = g.text + ", MISSED"; g.met(ours, peer) {
+		cells[5] = g.text + ", MISSED"
+		if g.met(ours, peer) {
 			cells[5] = g.text + ", met"
 		}
 	}

@@ -129,8 +129,7 @@ func TestNeitherARestartNorARenameWithdrawsAnything(t *testing.T) {
 	announces(func() {
 		renamed := NewSpec(Masqueraded)
 		renamed.Networks[0].Name = "other"
-		_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: renamed})
-		Check(t, err)
+		gw.ApplySpec(renamed)
 		solicitRouters(a, "::")
 	})
 	Equal(t, "the advertisements", slices.Compact(advertsSeenBy(a)), []string{plainAdvert})

@@ -9,17 +9,14 @@ import (
 )
 
 func TestStockClientsBootAndReachTheOutside(t *testing.T) {
-	t.Parallel()
-	for _, client := range StockClients {
-		t.Run(client, func(t *testing.T) {
-			gw := Start(t)
-			gw.Outside.Serve("X", TCP, ":443")
-			a := gw.Host(MacA)
-			address := a.Boot(client)
-			Equal(t, "the leases", gw.Leases(), []string{address + " " + MacA})
-			Reads(t, "the source outside", a.Reaches(TCP, "198.51.100.7:443").From.Addr(), "203.0.113.10")
-		})
-	}
+	withEachClient(t, func(t *testing.T, client string) {
+		gw := Start(t)
+		gw.Outside.Serve("X", TCP, ":443")
+		a := gw.Host(MacA)
+		address := a.Boot(client)
+		Equal(t, "the leases", gw.Leases(), []string{address + " " + MacA})
+		Reads(t, "the source outside", a.Reaches(TCP, "198.51.100.7:443").From.Addr(), "203.0.113.10")
+	})
 }
 
 // Once there are classless routes, most clients ignore the router option.

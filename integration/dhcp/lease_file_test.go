@@ -55,9 +55,7 @@ func TestHostsAreAdoptedAfterTheLeaseFileIsLost(t *testing.T) {
 
 func TestOnAFullDiskHostsKeepWhatTheyHaveAndGetNothingNew(t *testing.T) {
 	gw := NewGateway(t)
-	Check(t, os.Mkdir(gw.StateDir, 0o700))
-	Check(t, unix.Mount("tmpfs", gw.StateDir, "tmpfs", 0, "size=1m,mode=700,uid=65534"))
-	t.Cleanup(func() { Check(t, unix.Unmount(gw.StateDir, unix.MNT_DETACH)) })
+	gw.MountStateDir("size=1m")
 	gw.Start()
 	gw.Apply(Reserved("db", MacA, "10.77.0.20"), SSHToDB)
 	a, b := gw.Host(MacA).Script(), gw.Host(MacB).Script()

@@ -110,14 +110,7 @@ func TestALargeAnswerIsFlaggedWhenCutAndWholeOverTCP(t *testing.T) {
 		}
 		_ = w.WriteMsg(reply) // the asker notices
 	})
-	packets, err := gw.Outside.ListenPacket("udp", "198.51.100.53:5353")
-	Check(t, err)
-	defer packets.Close()
-	streams, err := gw.Outside.Listen("tcp", "198.51.100.53:5353")
-	Check(t, err)
-	defer streams.Close()
-	go dns.ActivateAndServe(nil, packets, forty) //nolint:errcheck // It ends when its socket closes.
-	go dns.ActivateAndServe(streams, nil, forty) //nolint:errcheck // So does this.
+	serveUpstream(gw, "198.51.100.53:5353", forty)
 
 	a := gw.Host(MacA).At("10.77.0.50")
 	shape := func(reply *dns.Msg) string {

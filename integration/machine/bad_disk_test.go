@@ -194,9 +194,7 @@ func TestTheAgentKnowsItsAddressesWhereverASaveFails(t *testing.T) {
 
 func TestOnAReadOnlyDiskTheGatewayServesAndRefusesWrites(t *testing.T) {
 	gw := NewGateway(t)
-	Check(t, os.Mkdir(gw.StateDir, 0o700))
-	Check(t, unix.Mount("tmpfs", gw.StateDir, "tmpfs", 0, "mode=700,uid=65534"))
-	t.Cleanup(func() { Check(t, unix.Unmount(gw.StateDir, unix.MNT_DETACH)) })
+	gw.MountStateDir()
 	gw.Start()
 	gw.Apply(Reserved("db", MacA, "10.77.0.20"), SSHToDB)
 	a := gw.Host(MacA).Script()

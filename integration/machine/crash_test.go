@@ -113,7 +113,8 @@ func (w *countingWriter) writeUntilError(gw *Gateway, first chan<- struct{}) {
 	signal := sync.OnceFunc(func() { first <- struct{}{} })
 	for ctx := Patiently(gw.T); ; w.acknowledged++ {
 		_, err := gw.API.Update(ctx, w.request(w.acknowledged+1))
-		if signal(); err != nil {
+		signal()
+		if err != nil {
 			Equal(gw.T, "the code of a write that a kill cut short", status.Code(err), codes.Unavailable)
 			return
 		}
@@ -179,7 +180,8 @@ func (c *crowd) missingFrom(gw *Gateway) (missing []string) {
 		for _, lease := range page.GetLeases() {
 			held[lease.GetIp()+" "+lease.GetMac()] = true
 		}
-		if request.PageToken = page.GetNextPageToken(); request.PageToken == "" {
+		request.PageToken = page.GetNextPageToken()
+		if request.PageToken == "" {
 			break
 		}
 	}

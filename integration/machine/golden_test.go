@@ -20,8 +20,7 @@ func TestTheRulesetOfASpecWithEverythingIsTheGoldenOne(t *testing.T) {
 	gw := NewGateway(t)
 	addEverythingsLinks(gw)
 	gw.Start()
-	_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: everything(t)})
-	Check(t, err)
+	gw.ApplySpec(everything(t))
 
 	listing := inStableOrder(gw.Run("nft", "--stateless", "list", "ruleset"))
 	if *updateGolden {

@@ -81,8 +81,7 @@ func TestAFailedNetworkStaysClosedThoughTheSystemGaveItsAddress(t *testing.T) {
 			x.Run("ip", "route", "add", "10.77.0.0/24", "via", "203.0.113.10")
 			gw.Start()
 			c.network.Name, c.network.Subnet = "app", "10.77.0.0/24"
-			_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: &pb.Spec{Uplink: &pb.Uplink{Interface: "wan0"}, Networks: []*pb.Network{c.network}}})
-			Check(t, err)
+			gw.ApplySpec(&pb.Spec{Uplink: &pb.Uplink{Interface: "wan0"}, Networks: []*pb.Network{c.network}})
 			x.Receives(a.ControlOutward())
 
 			c.fail(gw)

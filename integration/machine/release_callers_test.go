@@ -212,8 +212,7 @@ func TestRandomUpdatesAreAnsweredAsEachReleaseDid(t *testing.T) {
 		clearNewerFields(spec)
 		for _, gw := range []*changingGateway{old, current} {
 			gw.Start()
-			_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: spec})
-			Check(t, err)
+			gw.ApplySpec(spec)
 		}
 
 		request := drawUpdate(random, spec)

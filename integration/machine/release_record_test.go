@@ -30,8 +30,7 @@ func TestRecordARelease(t *testing.T) {
 
 	// Its host has a lease before the reservation "Web" exists, so that pin is one that no agent would choose again.
 	spec := everything(t)
-	_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: &pb.Spec{Uplink: spec.GetUplink(), Networks: spec.GetNetworks()}})
-	Check(t, err)
+	gw.ApplySpec(&pb.Spec{Uplink: spec.GetUplink(), Networks: spec.GetNetworks()})
 	b := gw.Host(MacB)
 	b.Script().Take(IP("10.77.0.150"))
 	leaseAny6(b)
@@ -42,8 +41,7 @@ func TestRecordARelease(t *testing.T) {
 	for n := range 200 {
 		spec.Forwards = append(spec.Forwards, &pb.Forward{Name: fmt.Sprint("many", n), PublicPort: fmt.Sprint(3000 + n), Reservation: "db"})
 	}
-	_, err = gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: spec})
-	Check(t, err)
+	gw.ApplySpec(spec)
 	gw.Update(&pb.UpdateRequest{Delete: &pb.ResourceNames{Reservations: []string{"first"}}})
 
 	// These leave records of forwards that are not full, and one that was written again.

@@ -35,8 +35,7 @@ func TestAnUpgradeFromEachReleaseLosesNoTraffic(t *testing.T) {
 		gw.Start()
 		recorded := &pb.GetSpecResponse{} // which has every field that the release knows, and no later one
 		Check(t, protojson.Unmarshal(readRecorded(t, release, "spec.json"), recorded))
-		_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: recorded.GetSpec()})
-		Check(t, err)
+		gw.ApplySpec(recorded.GetSpec())
 		gw.Update(&pb.UpdateRequest{Delete: &pb.ResourceNames{ // all that is pending
 			Networks: []string{"absent"}, Forwards: []string{"no-network", "no-address"}, StaticNats: []string{"no-network"},
 		}})

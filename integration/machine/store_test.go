@@ -18,19 +18,12 @@ import (
 
 func TestAnUnreadableSpecIsLeftAloneUntilApply(t *testing.T) {
 	t.Parallel()
-	rewrite := func(edit func([]byte) []byte) func(*testing.T, string) {
-		return func(t *testing.T, path string) {
-			content, err := os.ReadFile(path)
-			Check(t, err)
-			Check(t, os.WriteFile(path, edit(content), 0))
-		}
-	}
-	for name, damage := range map[string]func(t *testing.T, path string){
-		"empty":     rewrite(func([]byte) []byte { return nil }),
-		"cut short": rewrite(func(b []byte) []byte { return b[:2*os.Getpagesize()+100] }),
-		"all NULs":  rewrite(func(b []byte) []byte { return make([]byte, len(b)) }),
+	for name, spoil := range map[string]damage{
+		"empty":     editing(func([]byte) []byte { return nil }),
+		"cut short": editing(func(b []byte) []byte { return b[:2*os.Getpagesize()+100] }),
+		"all NULs":  editing(func(b []byte) []byte { return make([]byte, len(b)) }),
 		// The spec that results would be valid.
-		"one digit": rewrite(func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("2023"), []byte("2025")) }),
+		"one digit": editing(func(b []byte) []byte { return bytes.ReplaceAll(b, []byte("2023"), []byte("2025")) }),
 		"from a newer version": func(t *testing.T, path string) {
 			file, err := boltfile.Open(path, 2, boltfile.Loaders{2: func(boltfile.Record) error { return nil }})
 			Check(t, err)
@@ -45,7 +38,7 @@ func TestAnUnreadableSpecIsLeftAloneUntilApply(t *testing.T) {
 			a, b, x := gw.Host(MacA).At("10.77.0.20"), gw.Host(MacB).At("10.77.0.21"), gw.Outside
 			store, kernel, path := gw.Spec().GetStoreId(), gw.KernelState(), filepath.Join(gw.StateDir, "spec.db")
 			gw.Stop()
-			damage(t, path)
+			spoil(t, path)
 			damaged, err := os.ReadFile(path)
 			Check(t, err)
 			holdsTheDamage := func(path string) {

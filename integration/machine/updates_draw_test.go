@@ -160,13 +160,13 @@ func (d *updateDraw) replaceSetting() {
 	switch d.IntN(5) {
 	case 0:
 		upsert.Firewall = other.GetFirewall()
-	case 3:
-		upsert.FlowLog = other.GetFlowLog()
 	case 1:
 		upsert.Nat = other.GetNat()
 	case 2:
 		upsert.Dns = other.GetDns()
 		upsert.Dns.Upstreams = OneOf(d.SpecDraw, nil, []string{"198.51.100.53", fmt.Sprint("198.51.100.7:", 5300+d.IntN(9))})
+	case 3:
+		upsert.FlowLog = other.GetFlowLog()
 	default:
 		upsert.Uplink = other.GetUplink()
 	}

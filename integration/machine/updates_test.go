@@ -152,8 +152,7 @@ func (h *history) update(request *pb.UpdateRequest) []*pb.Violation {
 		return nil
 	}
 	// The fresh agent has the pins written out. Cleared, they stay as its own.
-	_, err := h.fresh.API.Apply(Patiently(h.t), &pb.ApplyRequest{Spec: h.spec})
-	Check(h.t, err)
+	h.fresh.ApplySpec(h.spec)
 	want, wantErr := h.fresh.API.Apply(Patiently(h.t), &pb.ApplyRequest{Spec: next, ValidateOnly: true})
 	transactions, before := h.gw.RulesetGeneration(), h.gw.Status()
 
@@ -236,8 +235,7 @@ func (h *history) noteFollowers(cause string, before *pb.Status) {
 
 func (h *history) apply(next *pb.Spec) *pb.ApplyResponse {
 	h.lastAction = "an Apply"
-	response, err := h.gw.API.Apply(Patiently(h.t), &pb.ApplyRequest{Spec: next})
-	Check(h.t, err)
+	response := h.gw.ApplySpec(next)
 	h.stored(next)
 	h.matchesAFreshAgent()
 	return response

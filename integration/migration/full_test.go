@@ -13,7 +13,6 @@ import (
 
 	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
-	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // Each list has what dnsmasq takes for its options: every spelling of a number, an address, bytes and a text.
@@ -138,8 +137,7 @@ func TestEachHostGetsFromTheImportedSpecWhatDnsmasqServesIt(t *testing.T) {
 		Check(t, err)
 		spec := FromYAML(string(imported))
 		spec.GetNetworks()[0].GetDhcp().Probe = new(false)
-		_, err = gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: spec})
-		Check(t, err)
+		gw.ApplySpec(spec)
 
 		stop := startDnsmasq(old)
 		for _, question := range questions {

@@ -51,8 +51,7 @@ func TestARollbackToAnyGenerationBringsBackItsSpecItsPinsAndItsKernel(t *testing
 
 	for step := 0; step < 40 && !t.Failed(); step++ {
 		if step < 3 || random.IntN(2) == 0 {
-			_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: DrawSpec(random).Spec})
-			Check(t, err)
+			gw.ApplySpec(DrawSpec(random).Spec)
 			note()
 			continue
 		}

@@ -409,8 +409,7 @@ func (w *witness) try(d *SpecDraw, wanted []string, sendAll bool) (outcomes []st
 			r.Mac = MacA
 		}
 	}
-	_, err := w.API.Apply(Patiently(w.T), &pb.ApplyRequest{Spec: d.Spec})
-	Check(w.T, err)
+	w.ApplySpec(d.Spec)
 	mend := w.upset(d)
 	w.Update(&pb.UpdateRequest{}) // whose pass has seen all of that
 	w.counted = w.countsAndNoRoutes()

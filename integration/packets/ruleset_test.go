@@ -2,8 +2,6 @@ package packets
 
 import (
 	"fmt"
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -23,10 +21,7 @@ func TestTenThousandForwardsAreAllInTheKernel(t *testing.T) {
 	gw := Start(t, many)
 	gw.Converges()
 
-	element := regexp.MustCompile(`\d+ : [\d.]+ \. \d+`)
-	got := element.FindAllString(gw.Run("nft", "--stateless", "list", "map", "inet", "gwagent", "pat4"), -1)
-	slices.Sort(got)
-	Equal(t, "the map's elements", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	Equal(t, "the map's elements", strings.Join(gw.ForwardsInKernel(), "\n"), strings.Join(want, "\n"))
 
 	last := gw.Host(MacA).At("10.77.0.69")
 	Reads(t, "the last forward's target", last.Receives(gw.Outside.Send(TCP, "203.0.113.10:29999")).To, "10.77.0.69:29999")

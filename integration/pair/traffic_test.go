@@ -121,8 +121,7 @@ func (s *site) isServed() {
 	for h, lost := range s.lost {
 		Equal(t, "the addresses that a host has lost", lost(), nil)
 		Mentions(t, h.Run("ip", "-6", "route", "show", "default"), "fe80::1")
-		isWithdrawal := func(f lab.Frame) bool { return IsICMPv6(f, 134) && f.Payload[6]|f.Payload[7] == 0 }
-		Equal(t, "the advertisements that withdraw the router", len(h.Seen(isWithdrawal)), 0)
+		Equal(t, "the advertisements that withdraw the router", len(h.Seen(WithdrawsRouter)), 0)
 	}
 }
 

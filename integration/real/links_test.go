@@ -8,9 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
-	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 func TestHostsAreServedOnLinksWhoseNamesAreNotText(t *testing.T) {
@@ -20,8 +18,7 @@ func TestHostsAreServedOnLinksWhoseNamesAreNotText(t *testing.T) {
 	spec := FromYAML(`
 uplink: {mac: "02:77:ff:00:00:00"}
 networks: {name: app, mac: "02:77:ff:00:00:01", subnet: 10.77.0.0/24}`)
-	_, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: spec})
-	Check(t, err)
+	gw.ApplySpec(spec)
 
 	status := gw.Converges()
 	Equal(t, "the names", []string{status.GetUplink().GetInterface(), status.GetNetworks()[0].GetInterface()}, []string{`"wan\x1b[2J"`, `"lan\xff"`})
@@ -48,7 +45,7 @@ func TestHostsAreServedThroughAFailedListingOfTheLinks(t *testing.T) {
 
 	Equal(t, "a name outside", a.Resolve(GatewayIP, "example.org"), []string{"198.51.100.7"})
 	gw.Host(MacB).Script().Lease()
-	a.NeverSaw("a router advertisement that withdraws the route", withdrawsRouter, a.ControlOutward())
+	a.NeverSaw("a router advertisement that withdraws the route", WithdrawsRouter, a.ControlOutward())
 }
 
 // truncateRouteReplies has the kernel cut short whatever the agent reads from the rtnetlink sockets that it has now, events apart.
@@ -74,10 +71,4 @@ func truncateRouteReplies(t *testing.T, agent *Process) {
 			Check(t, unix.SetsockoptSockFprog(socket, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &keepOneByte))
 		}
 	}
-}
-
-// withdrawsRouter matches a router advertisement whose router lifetime is 0.
-func withdrawsRouter(f lab.Frame) bool {
-	const routerAdvertisement = 134
-	return IsICMPv6(f, routerAdvertisement) && f.Payload[6]|f.Payload[7] == 0
 }

@@ -14,7 +14,7 @@ import (
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
-// These are the five bugs that gwagent was written to end.
+// These tests cover what a gateway's provider most easily gets wrong: moves, ordering, endless diffs and repeated creates.
 
 func TestARunningHostMovesAndItsForwardFollows(t *testing.T) {
 	t.Parallel()

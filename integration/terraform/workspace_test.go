@@ -56,7 +56,7 @@ func workspaceFor(gw *Gateway, owner string, settings ...string) *workspace {
 	return newWorkspace(gw.T, gw.Outside, "unix://"+gw.Socket, append(settings, fmt.Sprintf("owner = %q", owner))...)
 }
 
-// begin is how most tests do: with an agent that has no spec.
+// begin starts an agent that has no spec, and a workspace for it.
 func begin(t *testing.T) (*Gateway, *workspace) {
 	t.Helper()
 	gw := NewGateway(t)

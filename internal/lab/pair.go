@@ -19,13 +19,13 @@ type Pair struct {
 	Sync *Switch
 }
 
-// Machine is one of the two, from one boot until it loses power.
+// Machine is one gateway VM of a Pair, from one boot until it loses power.
 type Machine struct{ *Namespace }
 
 // MachineLinks are the names of a machine's links.
 var MachineLinks = []string{"wan0", "lan0", "sync0"}
 
-// NewPair builds one, in both families, with no machine yet.
+// NewPair builds a dual-stack Pair with no machine yet.
 func NewPair() (*Pair, error) {
 	p := &Pair{Lab: &Lab{}}
 	err := p.buildWorld()

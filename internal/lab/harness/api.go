@@ -1,6 +1,8 @@
 package harness
 
 import (
+	"slices"
+
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
@@ -23,9 +25,7 @@ func (gw *Gateway) Status() *pb.Status {
 // Leases returns the first page of leases, as "ip mac".
 func (gw *Gateway) Leases() (leases []string) {
 	gw.T.Helper()
-	response, err := gw.API.ListLeases(Patiently(gw.T), &pb.ListLeasesRequest{})
-	Check(gw.T, err)
-	for _, lease := range response.GetLeases() {
+	for _, lease := range gw.LeasesIn("") {
 		leases = append(leases, lease.GetIp()+" "+lease.GetMac())
 	}
 	return leases
@@ -69,4 +69,34 @@ func (gw *Gateway) LeasesIn(cidr string) []*pb.Lease {
 	response, err := gw.API.ListLeases(Patiently(gw.T), &pb.ListLeasesRequest{Ip: cidr})
 	Check(gw.T, err)
 	return response.GetLeases()
+}
+
+// DBShows waits until the reservation "db" is pending for a reason.
+func (gw *Gateway) DBShows(reason string) (found *pb.ReservationStatus) {
+	gw.T.Helper()
+	gw.AwaitStatus("db shows "+reason, func(s *pb.Status) bool {
+		return slices.ContainsFunc(s.GetReservations(), func(r *pb.ReservationStatus) bool {
+			found = r
+			return r.GetName() == "db" && r.GetReason() == reason
+		})
+	})
+	return found
+}
+
+// WarnsOf waits for a warning, and returns its message.
+func (gw *Gateway) WarnsOf(reason string) (message string) {
+	gw.T.Helper()
+	gw.AwaitStatus("the status warns of "+reason, func(s *pb.Status) bool {
+		return slices.ContainsFunc(s.GetWarnings(), func(w *pb.Warning) bool {
+			message = w.GetMessage()
+			return w.GetReason() == reason
+		})
+	})
+	return message
+}
+
+// StopsWarning waits until the status has no warnings.
+func (gw *Gateway) StopsWarning() {
+	gw.T.Helper()
+	gw.AwaitStatus("no warning is left", func(s *pb.Status) bool { return len(s.GetWarnings()) == 0 })
 }

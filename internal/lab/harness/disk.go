@@ -1,6 +1,8 @@
 package harness
 
 import (
+	"os"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -57,4 +59,12 @@ func (d *Disk) Stall() (awaitSync, resume func()) {
 		Eventually(d.gw.T, "the agent syncs a file", held.Load)
 	}
 	return awaitSync, func() { close(resumed) }
+}
+
+// MountStateDir makes the state directory a tmpfs, which a test can fill or make read-only. options are those of mount(8).
+func (gw *Gateway) MountStateDir(options ...string) {
+	gw.T.Helper()
+	Check(gw.T, os.Mkdir(gw.StateDir, 0o700))
+	Check(gw.T, unix.Mount("tmpfs", gw.StateDir, "tmpfs", 0, strings.Join(append(options, "mode=700", "uid=65534"), ",")))
+	gw.T.Cleanup(func() { Check(gw.T, unix.Unmount(gw.StateDir, unix.MNT_DETACH)) })
 }

@@ -23,7 +23,7 @@ type Guest struct {
 	gateway net.HardwareAddr
 }
 
-// Guest adds one.
+// Guest adds a Guest to the LAN.
 func (gw *Gateway) Guest(mac string) *Guest {
 	gw.T.Helper()
 	host, err := gw.Lab.AddHost(gw.Lab.LAN, MAC(mac))

@@ -126,7 +126,7 @@ func (h *Host) Call(protocol lab.Protocol, address string) lab.Answer {
 	return answer
 }
 
-// Connect is call for a test that goes on using the connection.
+// Connect is Call for a test that goes on using the connection.
 func (h *Host) Connect(protocol lab.Protocol, address string) (net.Conn, lab.Answer) {
 	h.T.Helper()
 	conn, err := h.Dial(Patiently(h.T), protocol.String(), address)

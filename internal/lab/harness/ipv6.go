@@ -27,7 +27,7 @@ func Reserved6(name, mac, address string) *pb.Reservation {
 	return &pb.Reservation{Name: name, Network: "app", Mac: mac, Ipv6: address}
 }
 
-// Start6 is start with IPv6 on the WAN: 2001:db8::10 on wan0, and the peer at 2001:db8:ffff::7.
+// Start6 is Start with IPv6 on the WAN: 2001:db8::10 on wan0, and the peer at 2001:db8:ffff::7.
 func Start6(t testing.TB, parts ...proto.Message) *Gateway {
 	t.Helper()
 	gw := NewGateway(t)
@@ -140,3 +140,9 @@ func (m Mode6) Forward(port, host string, sources ...string) *pb.Forward {
 
 // Of returns "[address]:port" for a host of the prefix, given the end of its address.
 func (m Mode6) Of(host, port string) string { return "[" + m.Prefix + host + "]:" + port }
+
+// WithdrawsRouter matches a router advertisement whose router lifetime is 0.
+func WithdrawsRouter(f lab.Frame) bool {
+	const routerAdvertisement = 134
+	return IsICMPv6(f, routerAdvertisement) && f.Payload[6]|f.Payload[7] == 0
+}

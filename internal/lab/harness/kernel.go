@@ -33,7 +33,7 @@ func (gw *Gateway) rulesetLines() (lines []string) {
 				object["place"] = rules[chain]
 			}
 			elements, _ := object["elem"].([]any)
-			if tallied.MatchString(fmt.Sprint(object["name"])) {
+			if filledByPackets.MatchString(fmt.Sprint(object["name"])) {
 				elements = nil
 			}
 			for _, element := range elements {
@@ -46,8 +46,8 @@ func (gw *Gateway) rulesetLines() (lines []string) {
 	return lines
 }
 
-// tallied names the sets that packets fill.
-var tallied = regexp.MustCompile(`^(connections|over_limit|limit|other|service|unread|queries|addresses)([46]|_mac)`)
+// filledByPackets matches the names of the dynamic sets, whose elements depend on traffic.
+var filledByPackets = regexp.MustCompile(`^(connections|over_limit|limit|other|service|unread|queries|addresses)([46]|_mac)`)
 
 func dropHistory(value any) {
 	switch value := value.(type) {

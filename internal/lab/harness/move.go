@@ -9,7 +9,6 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/gwagent/gwagent/internal/lab"
-	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // ForceRenew is the DHCP message type of RFC 3203.
@@ -105,34 +104,4 @@ func (gw *Gateway) LoseOnTheLAN(port int) (mend func()) {
 	in := gw.Lab.LAN.Namespace()
 	run(gw.T, in, "nft", fmt.Sprintf("table bridge lossy { chain lose { type filter hook forward priority 0; udp dport %d drop; }; }", port))
 	return func() { run(gw.T, in, "nft", "delete table bridge lossy") }
-}
-
-// DBShows waits until the reservation "db" is pending for a reason.
-func (gw *Gateway) DBShows(reason string) (found *pb.ReservationStatus) {
-	gw.T.Helper()
-	gw.AwaitStatus("db shows "+reason, func(s *pb.Status) bool {
-		return slices.ContainsFunc(s.GetReservations(), func(r *pb.ReservationStatus) bool {
-			found = r
-			return r.GetName() == "db" && r.GetReason() == reason
-		})
-	})
-	return found
-}
-
-// WarnsOf waits for a warning, and returns its message.
-func (gw *Gateway) WarnsOf(reason string) (message string) {
-	gw.T.Helper()
-	gw.AwaitStatus("the status warns of "+reason, func(s *pb.Status) bool {
-		return slices.ContainsFunc(s.GetWarnings(), func(w *pb.Warning) bool {
-			message = w.GetMessage()
-			return w.GetReason() == reason
-		})
-	})
-	return message
-}
-
-// StopsWarning waits until the status has no warnings.
-func (gw *Gateway) StopsWarning() {
-	gw.T.Helper()
-	gw.AwaitStatus("no warning is left", func(s *pb.Status) bool { return len(s.GetWarnings()) == 0 })
 }

@@ -30,7 +30,7 @@ type Pair struct {
 	Members [2]*Member
 }
 
-// Member is one of them.
+// Member is one gateway of a Pair.
 type Member struct {
 	*Gateway
 	pair    *Pair

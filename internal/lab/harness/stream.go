@@ -13,7 +13,7 @@ type CountedStream struct {
 	sent, received atomic.Int64
 }
 
-// CountedStream starts one, to an address that leads to a port of the receiver.
+// CountedStream starts a stream to an address that leads to a port of the receiver.
 func (h *Host) CountedStream(address string, receiver *Host, port string) *CountedStream {
 	h.T.Helper()
 	in, err := receiver.ListenPacket("udp", port)

@@ -69,7 +69,7 @@ func (h *Host) Send(protocol lab.Protocol, to string) Probe {
 	return h.SendFrom(h.addressesLike(netip.MustParseAddrPort(to).Addr())[0], protocol, to)
 }
 
-// SendFrom is send with a source address that need not be the host's.
+// SendFrom is Send with a source address that need not be the host's.
 func (h *Host) SendFrom(from string, protocol lab.Protocol, to string) Probe {
 	h.T.Helper()
 	port := uint16(10_000 + probesSent.Add(1)%20_000) // below the ports that sockets get

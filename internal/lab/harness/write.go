@@ -16,7 +16,13 @@ import (
 // Apply replaces the spec with NewSpec(parts...).
 func (gw *Gateway) Apply(parts ...proto.Message) *pb.ApplyResponse {
 	gw.T.Helper()
-	response, err := gw.API.Apply(Patiently(gw.T), &pb.ApplyRequest{Spec: NewSpec(parts...)})
+	return gw.ApplySpec(NewSpec(parts...))
+}
+
+// ApplySpec replaces the spec with one that must be accepted.
+func (gw *Gateway) ApplySpec(spec *pb.Spec) *pb.ApplyResponse {
+	gw.T.Helper()
+	response, err := gw.API.Apply(Patiently(gw.T), &pb.ApplyRequest{Spec: spec})
 	Check(gw.T, err)
 	return response
 }
