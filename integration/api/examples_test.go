@@ -12,7 +12,8 @@ import (
 
 func TestTheFullSampleDoesWhatEachLineSays(t *testing.T) {
 	gw := NewGateway(t)
-	segment, x := gw.AddLink("lan1", "02:77:00:00:01:01"), gw.Outside
+	segment := gw.AddLink("lan1", "02:77:00:00:01:01")
+	x := gw.Outside
 	gw.Start()
 	gw.CLI("apply", "--wait", "-f", Samples+"valid/full.yaml").Exits(0)
 	Equal(t, "the warnings", ReasonsOf(gw.Status().GetWarnings()), []string{"NO_IPV6_UPLINK"})

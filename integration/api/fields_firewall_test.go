@@ -18,7 +18,8 @@ func init() {
 	// As it stands, this rule shuts the forward ssh.
 	rule := fieldValues{"firewall_rules.direction": "ingress", "firewall_rules.action": "drop", "firewall_rules.protocol": "tcp"}
 	icmpRule := rule.and(fieldValues{"firewall_rules.direction": "egress", "firewall_rules.protocol": "icmp"})
-	open, shut := leads(TCP, PublicSSH, "10.77.0.30:22"), closedAt(TCP, PublicSSH)
+	open := leads(TCP, PublicSSH, "10.77.0.30:22")
+	shut := closedAt(TCP, PublicSSH)
 	fromPrimary, fromEleven := leavesFrom("203.0.113.10"), leavesFrom("203.0.113.11")
 
 	maps.Copy(fieldCases, map[string]fieldCase{

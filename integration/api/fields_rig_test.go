@@ -49,7 +49,12 @@ func newRig(t *testing.T) *rig {
 // A sight is an assertion about what the rig's hosts see on the wire.
 type sight func(*rig)
 
-func both(first, second sight) sight { return func(r *rig) { first(r); second(r) } }
+func both(first, second sight) sight {
+	return func(r *rig) {
+		first(r)
+		second(r)
+	}
+}
 
 func (r *rig) control() Probe { return r.Outside.Send(UDP, "203.0.113.10:9") }
 

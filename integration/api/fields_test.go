@@ -121,7 +121,8 @@ func TestEveryFieldChangesInPlaceOnTheWire(t *testing.T) {
 	t.Parallel()
 	for path, c := range fieldCases {
 		t.Run(path, func(t *testing.T) {
-			r, spec := newRig(t), rigSpec()
+			r := newRig(t)
+			spec := rigSpec()
 			apply := func(value any) *pb.ApplyResponse {
 				setField(spec.ProtoReflect(), path, value)
 				return r.ApplySpec(spec)

@@ -75,11 +75,13 @@ func TestLeasesComeInPagesAndMatchEveryFilter(t *testing.T) {
 	gw.Start()
 	unprobed := &pb.Dhcp{Probe: new(false)}
 	gw.Apply(unprobed, LateNetwork)
-	a, macs := gw.Host(MacA).Script(), map[string]net.HardwareAddr{}
+	a := gw.Host(MacA).Script()
+	macs := map[string]net.HardwareAddr{}
 	var all []string
 	for i := range 7 {
 		address := fmt.Sprint("10.77.0.", 100+i)
-		all, macs[address] = append(all, address), net.HardwareAddr{2, 0, 0, 0, 0, byte(9 - i)}
+		all = append(all, address)
+		macs[address] = net.HardwareAddr{2, 0, 0, 0, 0, byte(9 - i)}
 		a.Lease(lab.Requested(IP(address)), dhcpv4.WithHwAddr(macs[address]))
 	}
 	gw.HostOn(segment, MacB).Script().Take(IP("10.78.0.9"))

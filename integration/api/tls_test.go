@@ -27,7 +27,8 @@ const apiAddress = "203.0.113.10:7443"
 // startListening starts an agent with no spec, which serves the clients of a new CA on TCP.
 func startListening(t *testing.T, flags ...string) (*Gateway, *testca.CA) {
 	t.Helper()
-	gw, ca := NewGateway(t), testca.New(t)
+	gw := NewGateway(t)
+	ca := testca.New(t)
 	gw.Start(append(gw.ListenFlags(ca), flags...)...)
 	return gw, ca
 }
@@ -100,7 +101,8 @@ func TestACallerWithoutAGoodCertificateGetsNothing(t *testing.T) {
 func TestRotatedCertificatesNeedNoRestart(t *testing.T) {
 	gw, oldCA := startListening(t)
 	newCA := testca.New(t)
-	oldClient, newClient := oldCA.Issue("control-plane"), newCA.Issue("control-plane")
+	oldClient := oldCA.Issue("control-plane")
+	newClient := newCA.Issue("control-plane")
 	watch := gw.WatchStatus(pb.NewGatewayServiceClient(remoteConn(gw, credentials.NewTLS(clientTLS(gw, oldCA, oldClient)))))
 	watch.Next()
 	remoteCLI(gw, oldCA, newClient, "status").Exits(1)
@@ -119,7 +121,8 @@ func TestRotatedCertificatesNeedNoRestart(t *testing.T) {
 
 func TestKeepalivesDropADeadPeerAndKeepAQuietOne(t *testing.T) {
 	gw, ca := startListening(t)
-	x, client := gw.Outside, ca.Issue("control-plane")
+	x := gw.Outside
+	client := ca.Issue("control-plane")
 	quiet, err := pb.NewGatewayServiceClient(remoteConn(gw, credentials.NewTLS(clientTLS(gw, ca, client)))).
 		WatchStatus(t.Context(), &pb.WatchStatusRequest{})
 	Check(t, err)

@@ -83,7 +83,8 @@ func TestAnUpdateNeedsASpec(t *testing.T) {
 
 func TestValidateOnlyListsTheChangesAndMakesNone(t *testing.T) {
 	gw := Start(t, SSHToA)
-	stored, transactions := gw.Spec(), gw.RulesetGeneration()
+	stored := gw.Spec()
+	transactions := gw.RulesetGeneration()
 	wanted := NewSpec(SSHToA, SSHToB, &pb.Reservation{Name: "db", Network: "app", Mac: MacA})
 
 	applied, err := gw.API.Apply(Patiently(t), &pb.ApplyRequest{Spec: wanted, ValidateOnly: true})
@@ -136,7 +137,8 @@ func TestAReplacedGatewayHasAnotherStore(t *testing.T) {
 	gw.Start()
 	Equal(t, "the store after a restart", gw.Apply().GetStoreId(), store)
 	write := Upserting(SSHToA)
-	write.StoreId, write.ExpectedGeneration = store, new(uint64(1))
+	write.StoreId = store
+	write.ExpectedGeneration = new(uint64(1))
 	Equal(t, "the store of an update", gw.Update(write).GetStoreId(), store)
 
 	gw.ReplaceMachine()
@@ -178,7 +180,8 @@ func TestConcurrentUpdatesEachLandOnceAndShowAtOnce(t *testing.T) {
 func TestAWriteWhoseReplyWasLostIsSafeToRepeat(t *testing.T) {
 	gw := Start(t, SSHToB)
 	write := Upserting(SSHToA)
-	write.Delete, write.ExpectedGeneration = &pb.ResourceNames{Forwards: []string{"ssh-b"}}, new(uint64(1))
+	write.Delete = &pb.ResourceNames{Forwards: []string{"ssh-b"}}
+	write.ExpectedGeneration = new(uint64(1))
 
 	// The caller sends the request, and hangs up without reading the reply.
 	ctx, hangUp := context.WithCancel(t.Context())

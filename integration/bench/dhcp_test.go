@@ -37,7 +37,8 @@ func (r *ramp) advance() {
 		r.borne = append(r.borne, completed)
 	}
 	if ok == r.falling {
-		r.falling, r.step = !ok, max(math.Sqrt(r.step), 1.05)
+		r.falling = !ok
+		r.step = max(math.Sqrt(r.step), 1.05)
 	}
 	if ok {
 		// Beyond this, clients would come twice, and need no new lease.
@@ -164,7 +165,8 @@ func BenchmarkRoutineRenewals(b *testing.B) {
 	for _, server := range dhcpServers(b) {
 		gw := server.start()
 		agent = cmp.Or(agent, gw.Agent)
-		r, next := newRelay(gw).fill(), 0
+		r := newRelay(gw).fill()
+		next := 0
 		all = append(all, newLoad(server.name, func(l *load) {
 			l.measure(gw.Agent, func() float64 {
 				r.renew(r.renewals[next%manyLeases:][:batch])
@@ -187,7 +189,8 @@ func BenchmarkBoot(b *testing.B) {
 	const hosts = 1000
 	reservedHosts := &pb.Spec{}
 	for n := range hosts {
-		name, mac := fmt.Sprint("host", n), fmt.Sprintf("02:99:00:00:%02x:%02x", n>>8, n&0xff) // as AsStranger
+		name := fmt.Sprint("host", n)
+		mac := fmt.Sprintf("02:99:00:00:%02x:%02x", n>>8, n&0xff) // as AsStranger
 		reservedHosts.Reservations = append(reservedHosts.Reservations, Reserved(name, mac, fmt.Sprintf("10.77.%d.%d", 1+n/250, 1+n%250)))
 		reservedHosts.Forwards = append(reservedHosts.Forwards, &pb.Forward{Name: name, PublicPort: fmt.Sprint(10_000 + n), Reservation: name})
 	}
@@ -195,7 +198,8 @@ func BenchmarkBoot(b *testing.B) {
 		return &series{take: func() float64 {
 			gw := agentGateway(b, spec, &pb.Dhcp{Probe: new(true)})
 			defer gw.Agent.Kill()
-			r, before := newRelay(gw), gw.Converges().GetActivity().GetPasses()
+			r := newRelay(gw)
+			before := gw.Converges().GetActivity().GetPasses()
 			r.boot(hosts)
 			time.Sleep(time.Second) // for passes that were put off
 			return float64(gw.Converges().GetActivity().GetPasses() - before)

@@ -37,7 +37,9 @@ func BenchmarkStart(b *testing.B) {
 // BenchmarkMemory reads the RSS of processes that have just done the work, without a restart.
 func BenchmarkMemory(b *testing.B) {
 	table := newResults(b)
-	idle, leasing, kea := agentGateway(b), agentGateway(b), keaGateway(b, 1)
+	idle := agentGateway(b)
+	leasing := agentGateway(b)
+	kea := keaGateway(b, 1)
 	newRelay(kea).fill()
 	newRelay(leasing).fill()
 	forwarding := agentGateway(b, manyForwards(100_000))
@@ -59,7 +61,8 @@ func BenchmarkIdleCPU(b *testing.B) {
 	table := newResults(b)
 	gw := agentGateway(b, manyForwards(10_000))
 	time.Sleep(time.Second) // for the write's garbage to be collected
-	before, window := cpuTime(gw.Agent), fullOrQuick(30*time.Second, 2*time.Second)
+	before := cpuTime(gw.Agent)
+	window := fullOrQuick(30*time.Second, 2*time.Second)
 	time.Sleep(window)
 	used := cpuTime(gw.Agent) - before
 	table.row("% of a core, idle with 10,000 forwards", single("", 100*used.Seconds()/window.Seconds()), nil, atMost(0.5))

@@ -77,7 +77,8 @@ func secondsToMove(b *testing.B, server mover, client string) (took []float64) {
 		if client != "udhcpc" { // it ignores T1, and has just had an ACK
 			h.Renews()
 		}
-		address, began := fmt.Sprint("10.77.0.", 20+n%2), time.Now()
+		address := fmt.Sprint("10.77.0.", 20+n%2)
+		began := time.Now()
 		reserve(address)
 		for !slices.Equal(h.Addresses(), []string{address}) {
 			if time.Since(began) > limit {

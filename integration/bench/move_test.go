@@ -95,7 +95,8 @@ func timeMoves(b *testing.B, f moveFamily, client string, dhcp *pb.Dhcp, count i
 		hosts = append(hosts, gw.Host(mac))
 	}
 	turn := func(n int) {
-		parts, want := []proto.Message{f.network, dhcp}, map[*Host]string{}
+		parts := []proto.Message{f.network, dhcp}
+		want := map[*Host]string{}
 		for i, h := range hosts {
 			want[h] = fmt.Sprint(f.stem, 20+(n+i)%2)
 			parts = append(parts, f.reserve(fmt.Sprint("host", i), h.MAC.String(), want[h]))
@@ -147,7 +148,8 @@ func BenchmarkRenewals(b *testing.B) {
 			var gaps []time.Duration
 			var lines []int
 			for range renewals {
-				began, before := time.Now(), strings.Count(process.Output(), "\n")
+				began := time.Now()
+				before := strings.Count(process.Output(), "\n")
 				h.Renews()
 				gaps, lines = append(gaps, time.Since(began)), append(lines, strings.Count(process.Output(), "\n")-before)
 			}

@@ -46,7 +46,8 @@ func BenchmarkReaders(b *testing.B) {
 		}
 		return nil
 	}
-	hosts, retarget := newRelay(gw).fill(), retargeting(gw)
+	hosts := newRelay(gw).fill()
+	retarget := retargeting(gw)
 	conn, err := grpc.NewClient("unix://"+gw.Socket,
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)))

@@ -37,7 +37,8 @@ func BenchmarkThousandRules(b *testing.B) {
 		nth, listed int
 	}{{"a tenth with lists of 20", 10, 20}, {"all with lists of 3", 1, 3}, {"all with lists of 12", 1, 12}, {"all with lists of 20", 1, 20}} {
 		b.Run(shape.name, func(b *testing.B) {
-			gw, took := Start(b, SSHToA), map[string][]time.Duration{}
+			gw := Start(b, SSHToA)
+			took := map[string][]time.Duration{}
 			timed := func(what string, rules *pb.Spec) {
 				began := time.Now()
 				response := gw.Apply(SSHToA, rules)

@@ -27,7 +27,8 @@ func BenchmarkSoak(b *testing.B) {
 	gw.Start("--metrics-listen", MetricsAddress)
 
 	quarter := fullOrQuick(25, 2) // samples
-	load, interval := newSoakLoad(gw), fullOrQuick(*soakTime, 10*time.Second)/time.Duration(4*quarter)
+	load := newSoakLoad(gw)
+	interval := fullOrQuick(*soakTime, 10*time.Second) / time.Duration(4*quarter)
 	for range 4 * quarter {
 		for began := time.Now(); time.Since(began) < interval; time.Sleep(20 * time.Millisecond) {
 			load.step()
@@ -75,7 +76,8 @@ func (l *soakLoad) reservation() *pb.Reservation {
 // step adds a forward, calls in through it and out through masquerade, and deletes it.
 // Once the mover has arrived, it sends it on.
 func (l *soakLoad) step() {
-	gw, t := l.gw, l.gw.T
+	gw := l.gw
+	t := l.gw.T
 	l.steps++
 	name, port := fmt.Sprint("brief", l.steps), fmt.Sprint(20_000+l.steps%40_000)
 	putForward(gw, &pb.Forward{Name: name, Protocol: "tcp", PublicPort: port, PrivateIp: busyTarget, PrivatePort: "80"})
@@ -88,7 +90,8 @@ func (l *soakLoad) step() {
 	gw.Update(&pb.UpdateRequest{Delete: &pb.ResourceNames{Forwards: []string{name}}})
 
 	if slices.Contains(l.mover.Addresses(), l.reservation().GetIp()) {
-		l.moves, l.lastMove = l.moves+1, time.Now()
+		l.moves = l.moves + 1
+		l.lastMove = time.Now()
 		gw.Update(&pb.UpdateRequest{Upsert: &pb.Spec{Reservations: []*pb.Reservation{l.reservation()}}})
 	} else if time.Since(l.lastMove) > *Patience {
 		t.Fatalf("the host did not move to %s", l.reservation().GetIp())

@@ -138,7 +138,8 @@ func newResults(b *testing.B) *results {
 func (r *results) row(measure string, ours, peer *series, g goal) {
 	cells := []string{measure, ours.String(), "", "", "", ""}
 	if peer != nil {
-		cells[2], cells[3] = peer.name, peer.String()
+		cells[2] = peer.name
+		cells[3] = peer.String()
 		if x := ratio(ours, peer); x > 0 && !math.IsInf(x, 0) {
 			cells[4] = figure(x) + "x"
 		}

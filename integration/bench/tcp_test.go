@@ -16,7 +16,8 @@ func turnOffloadsOff(gw *Gateway, in *lab.Namespace, link string) {
 
 // throughput is that of one TCP connection out through masquerade, in Mbit/s.
 func throughput(name string, gw *Gateway) *series {
-	inside, outside := bareHost(gw, MacA, busyTarget), gw.Lab.Outside
+	inside := bareHost(gw, MacA, busyTarget)
+	outside := gw.Lab.Outside
 	turnOffloadsOff(gw, inside.Namespace, lab.HostLink)
 	turnOffloadsOff(gw, outside.Namespace, lab.HostLink)
 	turnOffloadsOff(gw, gw.Lab.Gateway, "lan0")

@@ -33,7 +33,10 @@ type trafficPath struct {
 
 // trafficPathsOf returns the way in, through the busy forward, and the way out, through masquerade.
 func trafficPathsOf(gw *Gateway, translates bool) []trafficPath {
-	inside, outside, private, public := bareHost(gw, MacA, busyTarget), gw.Lab.Outside, IP(busyTarget), lab.Public
+	inside := bareHost(gw, MacA, busyTarget)
+	outside := gw.Lab.Outside
+	private := IP(busyTarget)
+	public := lab.Public
 	if !translates {
 		public = private
 		Check(gw.T, outside.SetDefaultRoute(lab.Public))
@@ -76,12 +79,14 @@ func (p trafficPath) burst(newFlows bool) float64 {
 	raw, err := p.sender.ListenPacket("ip4:255", "")
 	Check(t, err)
 	defer raw.Close()
-	conn, batch := ipv4.NewPacketConn(raw), make([]ipv4.Message, 64)
+	conn := ipv4.NewPacketConn(raw)
+	batch := make([]ipv4.Message, 64)
 	for i := range batch {
 		batch[i] = ipv4.Message{Buffers: [][]byte{p.packet()}, Addr: &net.IPAddr{IP: p.to.AsSlice()}}
 	}
 
-	before, began := p.arrived(), time.Now()
+	before := p.arrived()
+	began := time.Now()
 	for sent := 0; sent < burstPackets && time.Since(began) < burstTime; sent += len(batch) {
 		if newFlows {
 			for i, m := range batch {

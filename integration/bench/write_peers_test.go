@@ -77,7 +77,8 @@ func BenchmarkApply(b *testing.B) {
 	table := newResults(b)
 	for _, count := range []int{10_000, 100_000} {
 		forwards := manyForwards(count)
-		gw, spec := agentGateway(b), wideSpec(forwards)
+		gw := agentGateway(b)
+		spec := wideSpec(forwards)
 		ours := rested("gwagent", func() float64 {
 			defer putSpec(gw, wideSpec())
 			return millisecondsOf(func() { putSpec(gw, spec) })

@@ -125,7 +125,10 @@ func TestNeitherARestartNorARenameWithdrawsAnything(t *testing.T) {
 		Eventually(t, "another advertisement comes", func() bool { return len(advertsSeenBy(a)) > before })
 	}
 	announces(func() { gw.Apply(Masqueraded) })
-	announces(func() { gw.Stop(); gw.Start() })
+	announces(func() {
+		gw.Stop()
+		gw.Start()
+	})
 	announces(func() {
 		renamed := NewSpec(Masqueraded)
 		renamed.Networks[0].Name = "other"

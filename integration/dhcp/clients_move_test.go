@@ -100,8 +100,11 @@ func TestStockClientsFollowARenumberedSubnet(t *testing.T) {
 func TestNetworkdMovesAfterALostRenewal(t *testing.T) {
 	t.Parallel()
 	for name, meanwhile := range map[string]func(*Gateway){
-		"same agent":      func(*Gateway) {},
-		"restarted agent": func(gw *Gateway) { gw.Stop(); gw.Start() },
+		"same agent": func(*Gateway) {},
+		"restarted agent": func(gw *Gateway) {
+			gw.Stop()
+			gw.Start()
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			lateRebind := &pb.Dhcp{RenewTime: "5s", RebindTime: "50m"}
@@ -183,7 +186,8 @@ func TestOnlyTheHostsThatAChangeConcernsMove(t *testing.T) {
 	Reads(t, "the first address", a.Boot("dhclient"), "10.77.0.100")
 	Reads(t, "the second address", b.Boot("networkd"), "10.77.0.101")
 	Reads(t, "the reserved address", c.Boot("dhclient"), "10.77.0.20")
-	lostByA, lostByC := a.WatchAddresses(), c.WatchAddresses()
+	lostByA := a.WatchAddresses()
+	lostByC := c.WatchAddresses()
 
 	gw.Apply(&pb.Dhcp{Pool: "10.77.0.99-10.77.0.100"}, Reserved("db", MacC, "10.77.0.20"))
 	b.MovesTo("10.77.0.99")

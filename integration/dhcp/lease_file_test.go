@@ -24,7 +24,8 @@ func TestHostsAreAdoptedAfterTheLeaseFileIsLost(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			gw := Start(t, Reserved("db", MacC, "10.77.0.20"))
 			gw.Outside.Serve("X", TCP, ":443")
-			a, held := gw.Host(MacA).Script(), IP("10.77.0.120")
+			a := gw.Host(MacA).Script()
+			held := IP("10.77.0.120")
 			a.Take(held)
 			a.At(held.String())
 			gw.Stop()

@@ -80,7 +80,8 @@ func TestHostsTradeAddressesInOneWrite(t *testing.T) {
 				hosts = append(hosts, gw.Host(mac))
 			}
 			rotate := func(by int) map[*Host]string {
-				parts, want := []proto.Message{&pb.Dhcp{Dynamic: &c.dynamic}}, map[*Host]string{}
+				parts := []proto.Message{&pb.Dhcp{Dynamic: &c.dynamic}}
+				want := map[*Host]string{}
 				for i, h := range hosts {
 					want[h] = fmt.Sprint("10.77.0.", 20+(i+by)%len(hosts))
 					parts = append(parts, Reserved(fmt.Sprint("host", i), h.MAC.String(), want[h]))
@@ -103,7 +104,9 @@ func TestHostsTradeAddressesInOneWrite(t *testing.T) {
 
 func TestAHostThatIgnoresItsNAKKeepsItsAddressFromOthers(t *testing.T) {
 	gw := Start(t)
-	a, b, old := gw.Host(MacA).Script(), gw.Host(MacB).Script(), IP("10.77.0.120")
+	a := gw.Host(MacA).Script()
+	b := gw.Host(MacB).Script()
+	old := IP("10.77.0.120")
 	a.Take(old)
 	gw.Apply(Reserved("db", MacA, "10.77.0.20"))
 	renew := lab.Renew(old, GatewayIP)

@@ -273,7 +273,8 @@ func TestAfterAnyDamageTheAgentHasEverythingOrSaysWhatIsLost(t *testing.T) {
 				gw.Update(Upserting(ForwardOnPort(3000 + n)))
 			}
 			gw.Update(&pb.UpdateRequest{Delete: &pb.ResourceNames{Forwards: []string{SSHToA.GetName()}}})
-			spec, leases := gw.Spec(), gw.Leases()
+			spec := gw.Spec()
+			leases := gw.Leases()
 			gw.Stop()
 			intact := filepath.Join(gw.Dir, "intact")
 			gw.Run("cp", "-a", gw.StateDir, intact)
@@ -294,7 +295,8 @@ func TestAfterAnyDamageTheAgentHasEverythingOrSaysWhatIsLost(t *testing.T) {
 				// Either way it takes writes and leases, and keeps those.
 				gw.Apply(noProbes, ThreeMore, ExtraAddresses("203.0.113.14"))
 				crowd.Lease(AsStranger(99))
-				written, leased := gw.Spec(), gw.Leases()
+				written := gw.Spec()
+				leased := gw.Leases()
 				if peak := gw.Agent.PeakMiB(); peak > 200 {
 					t.Errorf("%s: the agent has taken %.0f MiB", name, peak)
 				}

@@ -37,7 +37,8 @@ func TestKillsAtRandomMomentsLoseNothingThatWasAcknowledged(t *testing.T) {
 	landedUnacknowledged := 0
 	for kill := range 200 {
 		var running sync.WaitGroup
-		answered, started := make(chan struct{}, len(writers)), time.Now()
+		answered := make(chan struct{}, len(writers))
+		started := time.Now()
 		for _, w := range writers {
 			running.Go(func() { w.writeUntilError(gw, answered) })
 		}
@@ -55,7 +56,9 @@ func TestKillsAtRandomMomentsLoseNothingThatWasAcknowledged(t *testing.T) {
 		gw.Start()
 
 		stored := gw.Spec()
-		generation, elements, addresses := 1, []string{}, []string{"lan0 10.77.0.1/16", "wan0 203.0.113.10/24"}
+		generation := 1
+		elements := []string{}
+		addresses := []string{"lan0 10.77.0.1/16", "wan0 203.0.113.10/24"}
 		for i, w := range writers {
 			pair := stored.GetSpec().GetForwards()[2*i : 2*i+2]
 			if pair[0].GetPrivatePort() == strconv.Itoa(w.acknowledged+1) {
@@ -173,7 +176,8 @@ func (c *crowd) acked() []string {
 
 func (c *crowd) missingFrom(gw *Gateway) (missing []string) {
 	gw.T.Helper()
-	acked, held := c.acked(), map[string]bool{}
+	acked := c.acked()
+	held := map[string]bool{}
 	for request := (&pb.ListLeasesRequest{PageSize: 10_000}); ; {
 		page, err := gw.API.ListLeases(Patiently(gw.T), request)
 		Check(gw.T, err)

@@ -56,7 +56,8 @@ func TestDriftIsRepairedCountedAndLogged(t *testing.T) {
 			gw.Run("ip", "address", "add", "203.0.113.99/24", "dev", "wan0")
 			gw.Start()
 			gw.Apply(SSHToA, GameTo("10.77.0.20", "192.0.2.0/24"), &pb.Uplink{Addresses: []string{"203.0.113.11"}})
-			a, right := gw.Host(MacA).At("10.77.0.20"), gw.KernelState()
+			a := gw.Host(MacA).At("10.77.0.20")
+			right := gw.KernelState()
 			isRepaired := func(when string) {
 				t.Helper()
 				activity := gw.Repaired()
@@ -148,7 +149,8 @@ func TestWhatTheKernelRefusesIsFailedAndRetried(t *testing.T) {
 func TestAtRestTheAgentWritesNothingAndIdles(t *testing.T) {
 	gw := Start(t, SSHToA, GameTo("10.77.0.20", "192.0.2.0/24"), &pb.Dhcp{RenewTime: "1s"})
 	// A host that renews each second is this test's clock.
-	a, acks := gw.Host(MacA), make(chan lab.Reply, 1000)
+	a := gw.Host(MacA)
+	acks := make(chan lab.Reply, 1000)
 	go a.RunDHCP(t.Context(), func(r lab.Reply) { acks <- r }) //nolint:errcheck // It ends with the test.
 	renewals := func(n int) {
 		Eventually(t, "the host renews", func() bool { return len(acks) >= n })

@@ -123,7 +123,8 @@ func TestAnOrphanedTableIsRepairedOrCleanedUp(t *testing.T) {
 	gw := NewGateway(t)
 	gw.Start("--own-table")
 	gw.Apply(SSHToA)
-	a, owned := gw.Host(MacA).At("10.77.0.20"), ownsTable(gw)
+	a := gw.Host(MacA).At("10.77.0.20")
+	owned := ownsTable(gw)
 
 	for _, damage := range []string{"flush chain inet gwagent last_look; delete chain inet gwagent last_look", "flush ruleset"} {
 		gw.Stop()

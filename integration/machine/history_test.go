@@ -8,7 +8,8 @@ import (
 )
 
 func TestTheKernelStateOwesNothingToEarlierSpecs(t *testing.T) {
-	gw, random := NewGateway(t), Seeded(t)
+	gw := NewGateway(t)
+	random := Seeded(t)
 	boot := func() {
 		gw.AddLink("lan1", LateMAC)
 		gw.AddLink("lan2", "02:77:ff:00:00:03")

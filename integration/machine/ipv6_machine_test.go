@@ -127,7 +127,8 @@ func TestIPv6DriftIsRepaired(t *testing.T) {
 	} {
 		t.Run(named, func(t *testing.T) {
 			gw := Start6(t, Masqueraded, sshToA6, &pb.Uplink{Addresses: []string{"2001:db8::11"}})
-			a, right := gw.Host(MacA).At("fd77::20"), gw.KernelState()
+			a := gw.Host(MacA).At("fd77::20")
+			right := gw.KernelState()
 			gw.Run("sh", "-c", command)
 			Mentions(t, gw.Repaired().GetLastDrift(), named)
 			Equal(t, "the kernel", gw.KernelState(), right)

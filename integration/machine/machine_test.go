@@ -80,7 +80,8 @@ func TestAFailedNetworkStaysClosedThoughTheSystemGaveItsAddress(t *testing.T) {
 			a, x, other := gw.Host(MacA).At("10.77.0.20"), gw.Outside, gw.UnnamedHost("other0", "02:77:ff:00:01:01", "10.88.1.5")
 			x.Run("ip", "route", "add", "10.77.0.0/24", "via", "203.0.113.10")
 			gw.Start()
-			c.network.Name, c.network.Subnet = "app", "10.77.0.0/24"
+			c.network.Name = "app"
+			c.network.Subnet = "10.77.0.0/24"
 			gw.ApplySpec(&pb.Spec{Uplink: &pb.Uplink{Interface: "wan0"}, Networks: []*pb.Network{c.network}})
 			x.Receives(a.ControlOutward())
 
@@ -121,7 +122,8 @@ func TestCleanupKeepsTheSystemsSecondaryAddressAndRedirectSetting(t *testing.T) 
 func TestCleanupWithoutItsRecordNeedsForce(t *testing.T) {
 	gw := Start(t)
 	gw.Stop()
-	before, empty := gw.KernelState(), t.TempDir()
+	before := gw.KernelState()
+	empty := t.TempDir()
 	Mentions(t, gw.CLI("cleanup", "--state-dir", empty).Exits(1), "no record", "--force")
 	Equal(t, "the kernel after the refusal", gw.KernelState(), before)
 

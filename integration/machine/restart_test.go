@@ -30,7 +30,10 @@ func TestARestartKeepsTheSpecTheLeasesAndTheTraffic(t *testing.T) {
 			// These routes would go if an address were ever taken away, or the link down.
 			gw.Run("ip", "route", "add", "10.99.0.0/24", "via", "10.77.0.20")
 			gw.Run("ip", "route", "add", "192.0.2.0/24", "via", "203.0.113.1", "src", "203.0.113.11")
-			spec, transactions, kernel, routes := gw.Spec(), gw.RulesetGeneration(), gw.KernelState(), gw.Run("ip", "-4", "route")
+			spec := gw.Spec()
+			transactions := gw.RulesetGeneration()
+			kernel := gw.KernelState()
+			routes := gw.Run("ip", "-4", "route")
 
 			for range 3 {
 				stop(gw)

@@ -36,7 +36,9 @@ func TestAnUnreadableSpecIsLeftAloneUntilApply(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			gw := Start(t, SSHToA, &pb.Uplink{Addresses: []string{"203.0.113.11"}})
 			a, b, x := gw.Host(MacA).At("10.77.0.20"), gw.Host(MacB).At("10.77.0.21"), gw.Outside
-			store, kernel, path := gw.Spec().GetStoreId(), gw.KernelState(), filepath.Join(gw.StateDir, "spec.db")
+			store := gw.Spec().GetStoreId()
+			kernel := gw.KernelState()
+			path := filepath.Join(gw.StateDir, "spec.db")
 			gw.Stop()
 			spoil(t, path)
 			damaged, err := os.ReadFile(path)

@@ -156,7 +156,8 @@ func (d *updateDraw) respelled(name string) string {
 
 // replaceSetting replaces one of the parts of the spec that are not lists.
 func (d *updateDraw) replaceSetting() {
-	other, upsert := DrawSpec(d.Rand).Spec, d.request.GetUpsert()
+	other := DrawSpec(d.Rand).Spec
+	upsert := d.request.GetUpsert()
 	switch d.IntN(5) {
 	case 0:
 		upsert.Firewall = other.GetFirewall()
@@ -187,7 +188,8 @@ func (d *updateDraw) swapTwo() {
 		return
 	}
 	for i, r := range pair[:2] {
-		changed, other := proto.CloneOf(r), pair[1-i].ProtoReflect()
+		changed := proto.CloneOf(r)
+		other := pair[1-i].ProtoReflect()
 		for _, name := range fields {
 			field := fieldNamed(other, name)
 			changed.ProtoReflect().Set(field, other.Get(field))
@@ -198,7 +200,8 @@ func (d *updateDraw) swapTwo() {
 
 // editManyForwards adds, retargets or deletes enough forwards to fill several records of the store.
 func (d *updateDraw) editManyForwards() {
-	first, count := d.IntN(100), OneOf(d.SpecDraw, 2, 63, 65, 130)
+	first := d.IntN(100)
+	count := OneOf(d.SpecDraw, 2, 63, 65, 130)
 	deleting := d.IntN(3) == 0
 	model := d.forward().(*pb.Forward)
 	model.Sources = model.GetSources()[:min(2, len(model.GetSources()))] // long lists on so many would only take time
@@ -257,7 +260,8 @@ func keepPinsApart(n *pb.Network) {
 }
 
 func (d *updateDraw) reservation() resource {
-	n, last := d.someNetwork(), OneOf(d.SpecDraw, "20", "21", "22", "23", "24", "25", "30")
+	n := d.someNetwork()
+	last := OneOf(d.SpecDraw, "20", "21", "22", "23", "24", "25", "30")
 	r := &pb.Reservation{
 		Name:    d.respelled(fmt.Sprint("host", d.IntN(8))),
 		Network: OneOf(d.SpecDraw, "", d.respelled(n.GetName())),
@@ -290,7 +294,8 @@ var sourceLists6 = [][]string{nil, nil, {"2001:db8:ffff::/48"}, {"2001:db8:ffff:
 
 func (d *updateDraw) forward() resource {
 	n := d.someNetwork()
-	first, width := 1000+d.IntN(80), OneOf(d.SpecDraw, 0, 0, 1, 4)
+	first := 1000 + d.IntN(80)
+	width := OneOf(d.SpecDraw, 0, 0, 1, 4)
 	f := &pb.Forward{
 		Name:        d.respelled(fmt.Sprint("forward", d.IntN(12))),
 		Protocol:    OneOf(d.SpecDraw, "", "tcp", "udp"),

@@ -154,7 +154,8 @@ func (h *history) update(request *pb.UpdateRequest) []*pb.Violation {
 	// The fresh agent has the pins written out. Cleared, they stay as its own.
 	h.fresh.ApplySpec(h.spec)
 	want, wantErr := h.fresh.API.Apply(Patiently(h.t), &pb.ApplyRequest{Spec: next, ValidateOnly: true})
-	transactions, before := h.gw.RulesetGeneration(), h.gw.Status()
+	transactions := h.gw.RulesetGeneration()
+	before := h.gw.Status()
 
 	response, err := h.gw.API.Update(Patiently(h.t), request)
 	if status.Code(err) != status.Code(wantErr) {
@@ -293,7 +294,8 @@ func (h *history) changeMachine() {
 func (h *history) restart() {
 	delete(h.unseen, "restart")
 	h.lastAction = "a restart"
-	before, transactions := h.gw.Status(), h.gw.RulesetGeneration()
+	before := h.gw.Status()
+	transactions := h.gw.RulesetGeneration()
 	if h.random.IntN(2) == 0 {
 		h.gw.Stop()
 	} else {
@@ -309,7 +311,8 @@ func (h *history) restart() {
 
 // matchesAFreshAgent does not wait, for a write is in force when it returns. Only advice may follow later.
 func (h *history) matchesAFreshAgent() {
-	status, kernel := h.gw.Status(), kernelAndRoutes(h.gw.Gateway)
+	status := h.gw.Status()
+	kernel := kernelAndRoutes(h.gw.Gateway)
 	h.startAFreshAgent()
 	Equal(h.t, "the generation of the status", status.GetGeneration(), h.generation)
 	Equal(h.t, "the drift reported", status.GetActivity().GetLastDrift(), "")

@@ -140,7 +140,10 @@ func (s *movingSite) answers() (lines []string) {
 
 // carriesTraffic asserts what the old rules allow and forbid.
 func (s *movingSite) carriesTraffic() {
-	t, web, db, laptop := s.T, s.hosts["web"], s.hosts["db"], s.hosts["laptop"]
+	t := s.T
+	web := s.hosts["web"]
+	db := s.hosts["db"]
+	laptop := s.hosts["laptop"]
 	t.Helper()
 	for _, h := range []*Host{web, db, laptop, s.pod, s.user} {
 		Reads(t, "the source outside", h.Reaches(TCP, "198.51.100.7:80").From.Addr(), "203.0.113.10")

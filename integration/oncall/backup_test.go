@@ -30,7 +30,9 @@ func TestABackupPutsEverythingOnANewMachine(t *testing.T) {
 	a, b := gw.Host(MacA), gw.Host(MacB).Script()
 	a.At(a.Script().Lease().Address().String()).Serve("db", TCP, ":22")
 	dynamic := b.Lease().Address()
-	spec, history, leases := gw.Spec(), revisions(gw, ""), gw.Leases()
+	spec := gw.Spec()
+	history := revisions(gw, "")
+	leases := gw.Leases()
 	file := backUp(gw)
 	Reads(t, "who may read it", gw.Run("stat", "--printf=%a", file), "600")
 

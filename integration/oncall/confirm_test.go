@@ -35,7 +35,8 @@ func undoes(t *testing.T, gw *Gateway) {
 }
 
 func TestAWriteThatCutsOffItsOwnCallerUndoesItself(t *testing.T) {
-	gw, ca := NewGateway(t), testca.New(t)
+	gw := NewGateway(t)
+	ca := testca.New(t)
 	gw.Start(gw.ListenFlags(ca)...)
 	gw.Apply()
 	operator := ca.Issue("operator")
@@ -100,8 +101,15 @@ func TestAnUnconfirmedWriteIsUndone(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]func(*Gateway){
 		"by a rollback": func(gw *Gateway) { gw.CLI("rollback").Exits(0) },
-		"by a restart":  func(gw *Gateway) { gw.Stop(); gw.Start() },
-		"by a reboot":   func(gw *Gateway) { gw.Agent.Kill(); Check(gw.T, gw.Lab.RebootGateway()); gw.Start() },
+		"by a restart": func(gw *Gateway) {
+			gw.Stop()
+			gw.Start()
+		},
+		"by a reboot": func(gw *Gateway) {
+			gw.Agent.Kill()
+			Check(gw.T, gw.Lab.RebootGateway())
+			gw.Start()
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			gw, a, _, x := TwoHosts(t)

@@ -91,7 +91,8 @@ func TestDiffCountsTheFlowsThatAWriteEndsAndEndsNone(t *testing.T) {
 }
 
 func TestAPreviewOfAnyWriteIsWhatTheWriteThenSays(t *testing.T) {
-	gw, random := NewGateway(t), Seeded(t)
+	gw := NewGateway(t)
+	random := Seeded(t)
 	gw.AddLink("lan1", LateMAC)
 	gw.IP("link set lan0 up\nlink set lan1 up") // a link that is down cannot tell whether it has a carrier
 	gw.Start()

@@ -31,7 +31,8 @@ func rollBack(gw *Gateway, generation uint64) *pb.RollbackResponse {
 }
 
 func TestARollbackToAnyGenerationBringsBackItsSpecItsPinsAndItsKernel(t *testing.T) {
-	gw, random := NewGateway(t), Seeded(t)
+	gw := NewGateway(t)
+	random := Seeded(t)
 	gw.AddLink("lan1", LateMAC)
 	gw.AddLink("lan2", "02:77:ff:00:00:03")
 	gw.Start()

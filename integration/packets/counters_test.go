@@ -25,7 +25,8 @@ func TestCountsLastAsLongAsTheirResources(t *testing.T) {
 
 	gw.Apply(SSHToA, media, noMail, listRule(20), LateNetwork, ThreeMore, StaticToA, GameTo("10.77.0.21"))
 	Equal(t, "the counts after other changes", gw.Counts(), want)
-	media.PrivateIp, noMail.FirewallRules[0].Ports = "10.77.0.21", []string{"25", "465"}
+	media.PrivateIp = "10.77.0.21"
+	noMail.FirewallRules[0].Ports = []string{"25", "465"}
 	gw.Apply(SSHToA, media, noMail)
 	Equal(t, "the counts after a retarget and an edit", gw.Counts(), want)
 	gw.Agent.Kill()

@@ -135,11 +135,13 @@ func (w *witness) draw(d *SpecDraw) trial {
 		f = OneOf(d, packetFamilies...)
 	}
 	senders := map[string][]string{"wan0": f.outside, "other0": f.unnamed}
-	links, private := []string{"wan0", "wan0", "other0", OneOf(d, "lan0", "wan0")}, f.hostsOf(OneOf(d, DrawnSubnets...))
+	links := []string{"wan0", "wan0", "other0", OneOf(d, "lan0", "wan0")}
+	private := f.hostsOf(OneOf(d, DrawnSubnets...))
 	for i, n := range d.Spec.GetNetworks() {
 		private = append(private, f.hostsOf(d.Subnets[i])...)
 		if link := n.GetInterface(); w.hosts[link] != nil {
-			senders[link], links = f.hostsOf(d.Subnets[i]), append(links, link, link)
+			senders[link] = f.hostsOf(d.Subnets[i])
+			links = append(links, link, link)
 		}
 	}
 	link := OneOf(d, links...)
@@ -172,7 +174,9 @@ func (w *witness) draw(d *SpecDraw) trial {
 		p.From, p.To = netip.AddrPortFrom(from, 10_000+w.port), netip.AddrPortFrom(to, uint16(port))
 	case f.icmp:
 		kind, code := OneOf(d, f.icmpTypes...), OneOf[uint8](d, 0, 0, 1)
-		p.Payload, request.IcmpType, request.IcmpCode = f.icmpMessage(kind, code), new(uint32(kind)), uint32(code)
+		p.Payload = f.icmpMessage(kind, code)
+		request.IcmpType = new(uint32(kind))
+		request.IcmpCode = uint32(code)
 	}
 	request.From, request.To = endpoint(p.From), endpoint(p.To)
 	return trial{Probe{Packet: p}, f, request}
@@ -229,7 +233,8 @@ func (w *witness) writeToGateway(c trial) {
 
 // verify sends the packet, and holds the wire and the counters to the explanation.
 func (w *witness) verify(c trial, e *pb.ExplainResponse) {
-	t, before := w.T, w.counted
+	t := w.T
+	before := w.counted
 	// The counters of the rule and of the forward can also move when something later drops the packet.
 	isDrop := func(name string) bool { return !strings.Contains(name, "[") }
 	moved := func(keep func(string) bool) (names []string) {

@@ -58,7 +58,8 @@ func TestAVeryLongListLoadsInOneCommit(t *testing.T) {
 
 func TestDriftInALongListIsRepaired(t *testing.T) {
 	gw := Start(t, listRule(20))
-	set, right := listSet.FindString(gw.Run("nft", "list", "ruleset")), gw.KernelState()
+	set := listSet.FindString(gw.Run("nft", "list", "ruleset"))
+	right := gw.KernelState()
 	for i, damage := range []string{"add element inet gwagent %s { 3-999 }", "delete element inet gwagent %s { 1000 }", "flush set inet gwagent %s"} {
 		gw.Run("nft", fmt.Sprintf(damage, set))
 		status := gw.AwaitStatus("the set is repaired", func(s *pb.Status) bool { return s.GetActivity().GetDriftRepairs() > uint64(i) })
@@ -82,7 +83,8 @@ func TestARulesetInUseLoadsAgainWithItsCounts(t *testing.T) {
 				a.SendFrom("10.77.0.99", UDP, "198.51.100.7:9")
 			}
 			a.Receives(x.ControlToA())
-			public, counts := gw.LeavesFrom(a, "10.77.0.20"), gw.Counts()
+			public := gw.LeavesFrom(a, "10.77.0.20")
+			counts := gw.Counts()
 			Equal(t, "the drops over the limit", counts["CONNECTION_LIMIT"], 1)
 			gw.Stop()
 

@@ -142,7 +142,8 @@ func TestTheStatusSaysWhenTheSystemMisroutesARoutedSubnet(t *testing.T) {
 }
 
 func TestManyRoutedSubnetsEachKeepTheirSender(t *testing.T) {
-	network, spec := routed(), &pb.Spec{}
+	network := routed()
+	spec := &pb.Spec{}
 	for i := range 40 {
 		name := fmt.Sprint("node", i)
 		subnet := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 244, byte(2 * i), 0}), 24+i%2)

@@ -10,7 +10,8 @@ func TestAChangeAmongTwoHundredThousandFlowsReachesJustItsOwn(t *testing.T) {
 	gw := Start(t, CrowdedForward, GameTo("10.77.0.41"))
 	gw.OpenFlows(2_000, 5300)
 	gw.OpenFlows(198_000, 5400)
-	flows, walks := gw.FlowCount(), gw.Status().GetActivity().GetFlowScans()
+	flows := gw.FlowCount()
+	walks := gw.Status().GetActivity().GetFlowScans()
 	defer gw.KeepsEntry("--proto", "udp", "--src", "198.51.100.150", "--sport", "2000")()
 
 	response := gw.Update(Upserting(GameTo("10.77.0.42")))

@@ -244,8 +244,11 @@ func TestASingleGatewayBecomesAPairAndAPairASingleGateway(t *testing.T) {
 func TestASpecThatCannotFloatIsRefused(t *testing.T) {
 	active, _ := newPair(t).Start()
 	for want, edit := range map[string]func(*pb.Spec){
-		"uplink.primary":                    func(s *pb.Spec) { s.Uplink.Primary = "" },
-		"networks[app].mac":                 func(s *pb.Spec) { s.Networks[0].Interface, s.Networks[0].Mac = "", LateMAC },
+		"uplink.primary": func(s *pb.Spec) { s.Uplink.Primary = "" },
+		"networks[app].mac": func(s *pb.Spec) {
+			s.Networks[0].Interface = ""
+			s.Networks[0].Mac = LateMAC
+		},
 		"list it in uplink.addresses":       func(s *pb.Spec) { s.Forwards[0].PublicIp = "203.0.113.11" },
 		"203.0.113.11 is one machine's own": func(s *pb.Spec) { s.Uplink.Addresses = append(s.Uplink.Addresses, "203.0.113.11/24") },
 		"203.0.113.12 is one machine's own": func(s *pb.Spec) { s.Uplink.Addresses = append(s.Uplink.Addresses, "203.0.113.12/24") },

@@ -27,13 +27,19 @@ type fault func(p *Pair, m *Member) (mend func())
 var machineFaults = map[string]fault{
 	"the VM dies": func(_ *Pair, m *Member) func() {
 		m.Die()
-		return func() { m.Boot(); m.Join() }
+		return func() {
+			m.Boot()
+			m.Join()
+		}
 	},
 	"the VM dies with its disk": func(p *Pair, m *Member) func() {
 		p.Settles() // or this disk may be the only one with a write
 		m.Die()
 		m.LoseDisk()
-		return func() { m.Boot(); m.Join() }
+		return func() {
+			m.Boot()
+			m.Join()
+		}
 	},
 	"the agent dies": func(_ *Pair, m *Member) func() {
 		m.Agent.Kill()
@@ -61,7 +67,10 @@ var pathFaults = map[string]fault{
 	"the second path is cut": func(p *Pair, _ *Member) func() { return p.CutPath(1) },
 	"both paths are cut": func(p *Pair, _ *Member) func() {
 		first, second := p.CutPath(0), p.CutPath(1)
-		return func() { first(); second() }
+		return func() {
+			first()
+			second()
+		}
 	},
 }
 
@@ -69,7 +78,8 @@ var pathFaults = map[string]fault{
 var faultLengths = []time.Duration{0, 0, 100 * time.Millisecond, 300 * time.Millisecond, 500 * time.Millisecond, time.Second, 4 * time.Second}
 
 func TestAHundredFaultsLoseNoReplicatedWriteAndLeaveOneActive(t *testing.T) {
-	p, random := newPair(t), Seeded(t)
+	p := newPair(t)
+	random := Seeded(t)
 	p.Start(Masqueraded, &pb.Dhcp{RenewTime: "10s"})
 	replicated := [2][]string{}
 	var stops []func() int
@@ -104,7 +114,8 @@ func TestAHundredFaultsLoseNoReplicatedWriteAndLeaveOneActive(t *testing.T) {
 	active, standby := agree(p)
 	Equal(t, "the active's addresses", active.FloatingAddresses(), allFloating)
 	EventuallyEqual(t, "the standby's", func() (int, int) { return len(standby.FloatingAddresses()), 0 })
-	kept, promised := forwardsOf(active), slices.Concat(replicated[:]...)
+	kept := forwardsOf(active)
+	promised := slices.Concat(replicated[:]...)
 	t.Logf("%d writes were replicated, and %d are kept", len(promised), len(kept))
 	if len(promised) < *storyLength/2 {
 		t.Errorf("only %d writes were replicated", len(promised))

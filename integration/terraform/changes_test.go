@@ -69,7 +69,8 @@ func TestCreateBeforeDestroyKeepsTheSuccessor(t *testing.T) {
 	const first = "lifecycle { create_before_destroy = true }"
 	w.declare(gateway(first, `firewall = { default_egress = "drop" }`), network(first), reservation("db", MacA, "", first), forward("ssh", 2023, first)).applies()
 	serveSSH(gw)
-	spec, pin := gw.Spec().GetSpec(), w.ofDB("effective_ip")
+	spec := gw.Spec().GetSpec()
+	pin := w.ofDB("effective_ip")
 
 	for _, address := range []string{"gwagent_forward.ssh", "gwagent_reservation.db", "gwagent_network.app", "gwagent_gateway.gw"} {
 		Mentions(t, w.applies("-replace="+address), "1 added", "1 destroyed")

@@ -31,8 +31,10 @@ func TestTheExampleAndTheReadmeRunAsWrittenOnAGatewayThatIsStillBooting(t *testi
 		"readme":  InManual(t, "terraform.md", "## Set up", "hcl") + InManual(t, "../README.md", "## With Terraform", "hcl"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			gw, ca := NewGateway(t), testca.New(t)
-			w, client := blankWorkspace(t, gw.Outside), ca.Issue("control-plane")
+			gw := NewGateway(t)
+			ca := testca.New(t)
+			w := blankWorkspace(t, gw.Outside)
+			client := ca.Issue("control-plane")
 			w.write("control-plane.pem", read(t, client.Cert))
 			w.write("control-plane.key", read(t, client.Key))
 			w.write("ca.pem", read(t, ca.File))
@@ -52,7 +54,9 @@ func TestTheExampleAndTheReadmeRunAsWrittenOnAGatewayThatIsStillBooting(t *testi
 }
 
 func TestACertificateThatIsRefusedFailsAtOnce(t *testing.T) {
-	gw, ca, stranger := NewGateway(t), testca.New(t), testca.New(t)
+	gw := NewGateway(t)
+	ca := testca.New(t)
+	stranger := testca.New(t)
 	gw.Start(gw.ListenFlags(ca)...)
 	w := newWorkspace(t, gw.Outside, "203.0.113.10:7443", `owner = "prod"`).declare(site)
 	Mentions(t, w.failsToApply(), "needs tls_cert, tls_key and tls_ca")

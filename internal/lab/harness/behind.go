@@ -17,9 +17,11 @@ func (gw *Gateway) AddPod(node *Host, stem string) *Host {
 	segment, err := gw.Lab.AddSwitch()
 	Check(gw.T, err)
 	Check(gw.T, segment.Plug(node.Namespace, "pods0", MAC("02:77:00:00:02:01")))
-	bits, forwarding := "/24", "net/ipv4/ip_forward"
+	bits := "/24"
+	forwarding := "net/ipv4/ip_forward"
 	if strings.Contains(stem, ":") {
-		bits, forwarding = "/64 nodad", "net/ipv6/conf/all/forwarding"
+		bits = "/64 nodad"
+		forwarding = "net/ipv6/conf/all/forwarding"
 	}
 	node.IP("link set pods0 up\naddress add " + stem + "1" + bits + " dev pods0")
 	Check(gw.T, node.SetSysctl(forwarding, "1"))
