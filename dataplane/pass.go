@@ -52,6 +52,7 @@ func (d *Dataplane) Reconcile(goal Goal) (*Result, error) {
 	}
 	err := run()
 	d.host.HoldAddresses()
+	d.host.WatchRouters(d.plan.Routers())
 	d.host.SaveLedger()
 	return p.result(err), errors.Join(err, p.uplinkErr, errors.Join(slices.Collect(maps.Values(p.networkErrs))...))
 }

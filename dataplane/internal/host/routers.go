@@ -21,11 +21,12 @@ type routerWatch struct {
 	readAt     time.Time
 }
 
-// SilentRouters has these routers watched from now on, and returns those that do not answer.
+// WatchRouters replaces the routers that Touched polls.
+func (h *Host) WatchRouters(routers []plan.Router) { h.routers.routers = routers }
+
+// SilentRouters returns those of the routers that did not answer at the last poll.
 func (h *Host) SilentRouters(routers []plan.Router) []plan.Router {
-	w := &h.routers
-	w.routers = routers
-	return slices.DeleteFunc(slices.Clone(routers), func(r plan.Router) bool { return !w.silent[r] })
+	return slices.DeleteFunc(slices.Clone(routers), func(r plan.Router) bool { return !h.routers.silent[r] })
 }
 
 // changed reports whether a router has fallen silent, or answers again. It looks only now and then.
