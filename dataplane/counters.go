@@ -76,7 +76,7 @@ func (m *Meter) countDraining(g *spec.Gateway) (map[drain]uint64, error) {
 	}
 	counts := map[drain]uint64{}
 	err := m.flows.Walk(func(f *conntrack.Flow) {
-		if !f.Closed && f.Mark&ruleset.DeniedMark == 0 {
+		if !f.Closed && !IsCut(f) {
 			counts[drain{g.NetworkOf(f.Original.Source.Addr()), f.SNAT()}]++
 		}
 	})

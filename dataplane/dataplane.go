@@ -175,7 +175,7 @@ func (d *Dataplane) Cleanup(force bool) error {
 	if _, err := d.host.SetRoutes(nil); err != nil {
 		return err
 	}
-	if err := d.host.RemoveAddresses(func(plan.Address) bool { return false }); err != nil {
+	if err := d.host.RemoveAddresses(keepNone); err != nil {
 		return err
 	}
 	return errors.Join(d.table.Remove(), d.host.RestoreSysctls())

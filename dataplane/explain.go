@@ -51,7 +51,8 @@ func Explain(r *Result, packet spec.Packet, linkName string) (*Explanation, erro
 		return nil, err
 	}
 
-	e := &Explanation{Verdict: r.plan.Policy.Judge(ruleset.Packet{Packet: packet, In: in}, routes), InName: r.machine.Link(in).Name}
+	first := ruleset.Packet{Packet: packet, In: in}
+	e := &Explanation{Verdict: r.plan.Policy.Judge(first, routes), InName: r.machine.Link(in).Name}
 	if !r.InForce() {
 		e.Obstacles = append(e.Obstacles, problem.Warning(problem.NotInForce, "the kernel refused the last change, and may still follow an earlier spec"))
 	}
@@ -65,7 +66,7 @@ func Explain(r *Result, packet spec.Packet, linkName string) (*Explanation, erro
 	if e.Cause == problem.DefaultRouteElsewhere {
 		e.Obstacles = append(e.Obstacles, r.wayOut[spec.FamilyOf(packet.Source.Addr())]...)
 	}
-	e.Obstacles = append(e.Obstacles, r.foreignObstacles(ruleset.Packet{Packet: packet, In: in}, &e.Verdict, routes)...)
+	e.Obstacles = append(e.Obstacles, r.foreignObstacles(first, &e.Verdict, routes)...)
 	return e, nil
 }
 

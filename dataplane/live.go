@@ -7,6 +7,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/gwagent/gwagent/dataplane/internal/conntrack"
+	"github.com/gwagent/gwagent/dataplane/internal/flows"
 	"github.com/gwagent/gwagent/dataplane/internal/nflog"
 	"github.com/gwagent/gwagent/dataplane/internal/nfnl"
 	"github.com/gwagent/gwagent/dataplane/internal/ruleset"
@@ -31,7 +32,7 @@ func WalkFlows(visit func(*Flow)) error {
 }
 
 // IsCut reports whether a write has denied the flow.
-func IsCut(f *Flow) bool { return f.Mark&ruleset.DeniedMark != 0 }
+func IsCut(f *Flow) bool { return flows.IsCut(f) }
 
 // WatchFlows calls each with every flow that opens or ends.
 func WatchFlows(each func(f *Flow, ended bool)) (*Feed, error) { return conntrack.Watch(each) }

@@ -48,7 +48,7 @@ func (p *pass) standBy() error {
 		return err
 	}
 	_, routesErr := p.host.SetRoutes(nil)
-	p.uplinkErr = errors.Join(routesErr, p.host.RemoveAddresses(func(plan.Address) bool { return false }))
+	p.uplinkErr = errors.Join(routesErr, p.host.RemoveAddresses(keepNone))
 	_, public := p.host.Machine().PublicAddresses(p.Delta.New.Uplink())
 	if err := p.applyRules(p.host.Machine().With(public)); err != nil {
 		return err

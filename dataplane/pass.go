@@ -101,6 +101,8 @@ func keptOn(link ruleset.Link, wanted []plan.Address) func(plan.Address) bool {
 	return func(a plan.Address) bool { return a.Link != link || isWanted(a) }
 }
 
+func keepNone(plan.Address) bool { return false }
+
 func among(addresses []plan.Address) func(plan.Address) bool {
 	set := make(map[plan.Address]bool, len(addresses))
 	for _, a := range addresses {

@@ -34,7 +34,7 @@ func (d *Dataplane) warnings(r *Result) []*problem.Problem {
 
 	policy := r.plan.Policy
 	for _, n := range policy.Networks {
-		if n.IPv6 != nil && !n.IPv6.Routed && !policy.Primary6.IsValid() {
+		if n.IPv6 != nil && !policy.CanLeaveOverIPv6(n.Network) {
 			found = append(found, problem.Warning(problem.NoIPv6Uplink,
 				"hosts of network %s cannot go out over IPv6: the uplink has no IPv6 address", n.Name))
 		}

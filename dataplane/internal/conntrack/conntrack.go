@@ -98,10 +98,7 @@ func (t *Table) WalkPort(port spec.PublicPort, visit func(*Flow)) error {
 		return t.Walk(visit) // the kernel cannot filter by master
 	}
 	request := dumpRequest()
-	request.Family = unix.AF_INET
-	if port.Addr.Is6() {
-		request.Family = unix.AF_INET6
-	}
+	request.Family = familyOf(port.Addr)
 	public := netip.AddrPortFrom(port.Addr, port.Port)
 	request.Attrs = nfnl.Attrs{}.
 		WithNested(attrOriginal, encodeTuple(port.Protocol, Tuple{public, public})).
@@ -115,6 +112,13 @@ func (t *Table) mayHaveExpectedFlows() bool {
 	request := nfnl.Request{Subsystem: unix.NFNL_SUBSYS_CTNETLINK_EXP, Type: msgExpectStatsPerCPU, Flags: netlink.Dump}
 	err := t.walker.Do(request, func(_ uint8, stats nfnl.Attrs) { expectations += stats.Get(statExpectCreate).Uint() })
 	return err != nil || expectations > 0
+}
+
+func familyOf(addr netip.Addr) uint8 {
+	if addr.Is6() {
+		return unix.AF_INET6
+	}
+	return unix.AF_INET
 }
 
 func dumpRequest() nfnl.Request {

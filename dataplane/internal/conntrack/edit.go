@@ -28,7 +28,7 @@ func (t *Table) Delete(f *Flow) { t.edit(f, msgDelete, 0, f.key().With(attrID, f
 // the given translations; snat may be unset.
 // Both steps go in one system call, which leaves a packet microseconds to come between.
 func (t *Table) Retarget(f *Flow, inbound Tuple, dnat netip.AddrPort, snat netip.Addr) {
-	port := binary.BigEndian.AppendUint16(nil, dnat.Port())
+	port := encodePort(dnat.Port())
 	entry := f.keyOf(encodeTuple(f.Protocol, inbound)).
 		WithNested(attrReply, encodeTuple(f.Protocol, Tuple{inbound.Destination, inbound.Source})).
 		With(attrTimeout, f.attrs.Get(attrTimeout)).
@@ -97,9 +97,11 @@ func encodeTuple(protocol spec.Protocol, t Tuple) nfnl.Attrs {
 	return nfnl.Attrs{}.
 		WithNested(tupleIP, nfnl.Attrs{}.With(source, t.Source.Addr().AsSlice()).With(destination, t.Destination.Addr().AsSlice())).
 		WithNested(tupleProto, nfnl.Attrs{}.With(protoNumber, []byte{byte(protocol)}).
-			With(protoSourcePort, binary.BigEndian.AppendUint16(nil, t.Source.Port())).
-			With(protoDestPort, binary.BigEndian.AppendUint16(nil, t.Destination.Port())))
+			With(protoSourcePort, encodePort(t.Source.Port())).
+			With(protoDestPort, encodePort(t.Destination.Port())))
 }
+
+func encodePort(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
 
 func encodeNAT(addr netip.Addr) nfnl.Attrs {
 	if addr.Is6() {

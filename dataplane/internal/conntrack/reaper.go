@@ -123,12 +123,8 @@ func (r *Reaper) stillClosing(flow ownFlow) bool {
 }
 
 func (f ownFlow) request(message uint8) nfnl.Request {
-	family := uint8(unix.AF_INET)
-	if f.Source.Addr().Is6() {
-		family = unix.AF_INET6
-	}
 	key := nfnl.Attrs{}.WithNested(attrOriginal, encodeTuple(f.protocol, f.Tuple))
-	return nfnl.Request{Subsystem: unix.NFNL_SUBSYS_CTNETLINK, Type: message, Family: family, Attrs: key}
+	return nfnl.Request{Subsystem: unix.NFNL_SUBSYS_CTNETLINK, Type: message, Family: familyOf(f.Source.Addr()), Attrs: key}
 }
 
 // Close releases the socket. The remaining entries time out by themselves.

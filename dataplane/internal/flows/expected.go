@@ -25,9 +25,9 @@ func (j *judge) forExpected(f *conntrack.Flow) action {
 	forwardIsGone := j.previous != nil && j.previous.Translates(master) && !j.policy.Translates(master)
 	endsOnGateway := verdict.Outcome == ruleset.Local && !f.DNAT().IsValid() && !f.SNAT().IsValid()
 	switch {
-	case (verdict.Outcome == ruleset.Allow || endsOnGateway) && isCut(f):
+	case (verdict.Outcome == ruleset.Allow || endsOnGateway) && IsCut(f):
 		return restore
-	case (refused || forwardIsGone) && !isCut(f):
+	case (refused || forwardIsGone) && !IsCut(f):
 		return cut
 	default:
 		return leave

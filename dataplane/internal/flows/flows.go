@@ -142,7 +142,7 @@ func (r *Reconciler) walk(job Job, suspects scope, act func(decision, *conntrack
 }
 
 func (r *Reconciler) carryOut(d decision, f *conntrack.Flow, routes *host.Routes) {
-	staysCut := d.action == cut || d.action == leave && isCut(f)
+	staysCut := d.action == cut || d.action == leave && IsCut(f)
 	if staysCut && r.cutBy == nil {
 		r.cutBy = routes
 	}

@@ -45,11 +45,12 @@ type judge struct {
 	maySend  func(first ruleset.Packet, destination netip.AddrPort) bool // by another table's rules
 }
 
-func isCut(f *conntrack.Flow) bool { return f.Mark&ruleset.DeniedMark != 0 }
+// IsCut reports whether the flow has the mark that makes the table drop it.
+func IsCut(f *conntrack.Flow) bool { return f.Mark&ruleset.DeniedMark != 0 }
 
 // lets reports whether the flow goes on as it is.
 func (d decision) lets(f *conntrack.Flow) bool {
-	return d.action == restore || d.action == leave && !isCut(f)
+	return d.action == restore || d.action == leave && !IsCut(f)
 }
 
 // decideByAnyRoute is decide for a machine that routes by packet marks, which a conntrack entry does not have.
@@ -141,7 +142,7 @@ func (j *judge) forForeignDNAT(f *conntrack.Flow, first ruleset.Packet) action {
 // obey cuts or restores a flow whose translations are not the agent's.
 func obey(f *conntrack.Flow, verdict ruleset.Verdict) action {
 	switch {
-	case verdict.Denies() == isCut(f), verdict.Cause == problem.NoRoute:
+	case verdict.Denies() == IsCut(f), verdict.Cause == problem.NoRoute:
 		return leave
 	case verdict.Denies():
 		return cut
@@ -156,11 +157,11 @@ func (j *judge) forTransit(f *conntrack.Flow, verdict *ruleset.Verdict) action {
 	switch {
 	case verdict.Outcome == ruleset.Unjudged && !f.DNAT().IsValid() && !j.wasMasqueraded(f):
 		return leave
-	case verdict.Cause == problem.NoRoute, !allowed && isCut(f):
+	case verdict.Cause == problem.NoRoute, !allowed && IsCut(f):
 		return leave
 	case !allowed:
 		return cut
-	case unchanged && isCut(f):
+	case unchanged && IsCut(f):
 		return restore
 	case unchanged:
 		return leave
@@ -178,7 +179,7 @@ func (j *judge) translatedByAnotherTable(f *conntrack.Flow, first ruleset.Packet
 	switch {
 	case !target.IsValid() || j.policy.Translates(first):
 		return false
-	case isCut(f):
+	case IsCut(f):
 		// Its forward may have been deleted any number of writes ago.
 		return j.maySend(first, f.DNAT())
 	case j.previous == nil:

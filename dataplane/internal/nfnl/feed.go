@@ -51,8 +51,8 @@ func (f *Feed) read(each func(messageType, family uint8, attrs Attrs)) {
 			return
 		}
 		for _, m := range messages {
-			if m.Header.Type >= unix.NLMSG_MIN_TYPE && len(m.Data) >= genericHeaderLen {
-				each(uint8(m.Header.Type), m.Data[0], m.Data[genericHeaderLen:])
+			if m.Header.Type >= unix.NLMSG_MIN_TYPE && len(m.Data) >= HeaderLen {
+				each(uint8(m.Header.Type), m.Data[0], m.Data[HeaderLen:])
 			}
 		}
 	}

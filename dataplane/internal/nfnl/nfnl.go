@@ -19,7 +19,8 @@ import (
 // page-sized reads, dumping 100,000 elements takes many seconds.
 const readBuffer = 64 << 10
 
-const genericHeaderLen = 4
+// HeaderLen is the size of struct nfgenmsg, which comes before the attributes of every message.
+const HeaderLen = 4
 
 // kernel returns a new address each time, because a send writes to it.
 func kernel() unix.Sockaddr { return &unix.SockaddrNetlink{Family: unix.AF_NETLINK} }
@@ -50,7 +51,7 @@ type Request struct {
 var ErrTooLong = errors.New("the dump is too long")
 
 func (r Request) appendTo(b []byte) []byte {
-	b = binary.NativeEndian.AppendUint32(b, uint32(unix.NLMSG_HDRLEN+genericHeaderLen+len(r.Attrs)))
+	b = binary.NativeEndian.AppendUint32(b, uint32(unix.NLMSG_HDRLEN+HeaderLen+len(r.Attrs)))
 	b = binary.NativeEndian.AppendUint16(b, uint16(r.Subsystem)<<8|uint16(r.Type))
 	b = binary.NativeEndian.AppendUint16(b, uint16(netlink.Request|r.Flags))
 	b = binary.NativeEndian.AppendUint64(b, 0) // the sequence number and the port
@@ -75,7 +76,7 @@ func (c *Conn) Do(r Request, each func(family uint8, attrs Attrs)) error {
 			c.Close() // which ends the dump
 			return false
 		}
-		each(m.Data[0], m.Data[genericHeaderLen:])
+		each(m.Data[0], m.Data[HeaderLen:])
 		return dump
 	})
 	if err != nil {
@@ -95,7 +96,7 @@ func (c *Conn) DoAll(requests []Request, each func(Attrs)) (errs []error) {
 	datagram = endMarker.appendTo(datagram)
 	err := c.exchange(datagram, func(m syscall.NetlinkMessage) (more bool) {
 		if m.Header.Type != unix.NLMSG_ERROR {
-			each(m.Data[genericHeaderLen:])
+			each(m.Data[HeaderLen:])
 			return true
 		}
 		refusal := errnoOf(m)

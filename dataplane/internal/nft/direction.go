@@ -15,11 +15,10 @@ var directedKeys = []uint64{unix.NFT_CT_DST_IP, unix.NFT_CT_DST_IP6, unix.NFT_CT
 // withDirections makes a rule's message read those keys in the original direction. The library sends no direction
 // for an address, which the kernel refuses, and one of the wrong size for a port, of which it logs a complaint.
 func withDirections(message []byte) []byte {
-	const headerLength = 4
 	if !bytes.Contains(message, []byte("ct\x00")) {
 		return message
 	}
-	rule := nfnl.Attrs(message[headerLength:])
+	rule := nfnl.Attrs(message[nfnl.HeaderLen:])
 	var expressions nfnl.Attrs
 	for _, e := range rule.Get(unix.NFTA_RULE_EXPRESSIONS).All() {
 		data := e.Get(unix.NFTA_EXPR_DATA)
@@ -30,7 +29,7 @@ func withDirections(message []byte) []byte {
 		}
 		expressions = expressions.WithNested(unix.NFTA_LIST_ELEM, e)
 	}
-	return slices.Concat(message[:headerLength], without(rule, unix.NFTA_RULE_EXPRESSIONS).WithNested(unix.NFTA_RULE_EXPRESSIONS, expressions))
+	return slices.Concat(message[:nfnl.HeaderLen], without(rule, unix.NFTA_RULE_EXPRESSIONS).WithNested(unix.NFTA_RULE_EXPRESSIONS, expressions))
 }
 
 func without(attrs nfnl.Attrs, kind uint16) (rest nfnl.Attrs) {

@@ -62,11 +62,10 @@ func (e *Events) Run(ctx context.Context, changed func()) error {
 
 // decodeEvent reads a struct nfgenmsg, whose resource id is the low half of the generation, and the table's name.
 func decodeEvent(m netlink.Message) (transaction int, ours bool) {
-	const headerLen = 4
-	if len(m.Data) < headerLen || m.Data[0] != unix.NFPROTO_INET {
+	if len(m.Data) < nfnl.HeaderLen || m.Data[0] != unix.NFPROTO_INET {
 		return 0, false
 	}
-	name := nfnl.Attrs(m.Data[headerLen:]).Get(attrTable).Text()
+	name := nfnl.Attrs(m.Data[nfnl.HeaderLen:]).Get(attrTable).Text()
 	return int(binary.BigEndian.Uint16(m.Data[2:])), name == ruleset.TableName
 }
 

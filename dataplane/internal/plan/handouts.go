@@ -13,7 +13,6 @@ import (
 // This file finds the settings that DHCP and router advertisements hand out, and that cannot work.
 
 const (
-	dnsPort = 53
 	// maxHandoutWarnings is for each list of each network.
 	maxHandoutWarnings = 3
 	// maxRouteParts bounds the work for a wide route on a machine with a large routing table.
@@ -72,7 +71,7 @@ func (h handouts) checkResolver(server netip.Addr) *problem.Problem {
 		return warn("the network has no IPv6")
 	}
 	answers := func(l Listener) bool {
-		return l.Protocol == spec.UDP && l.Addr.Port() == dnsPort && l.hears(server, n.Link)
+		return l.Protocol == spec.UDP && l.Addr.Port() == ruleset.DNSPort && l.hears(server, n.Link)
 	}
 	own := n.Addressing(spec.FamilyOf(server))
 	isAnotherProgram := server == own.Gateway && !n.DNS.Enabled
@@ -88,7 +87,7 @@ func (h handouts) checkResolver(server netip.Addr) *problem.Problem {
 	if n.DHCP.Enabled && n.DHCP.Dynamic {
 		hosts = own.Pool
 	}
-	v, dropped := h.judge(ruleset.Traffic{From: n, Sources: spec.Ranges{hosts}, Destinations: spec.RangesOf(hostPrefix(server)), UDPPort: dnsPort})
+	v, dropped := h.judge(ruleset.Traffic{From: n, Sources: spec.Ranges{hosts}, Destinations: spec.RangesOf(hostPrefix(server)), UDPPort: ruleset.DNSPort})
 	switch {
 	case dropped:
 		return warn("the gateway drops their queries" + blame(v))

@@ -147,7 +147,7 @@ func (l *Links) wayOutWarning(m *Machine, way wayOut) *problem.Problem {
 // needsWayOut reports whether the spec has the network's hosts talk to the outside: by going out, or by answering forwards.
 func (l *Links) needsWayOut(n Network, family spec.Family) bool {
 	if family == spec.IPv6 {
-		return n.IPv6.Routed || l.frame.Primary6.IsValid()
+		return l.frame.CanLeaveOverIPv6(n.Network)
 	}
 	return n.Masquerade || l.gateway.Forwards().Len()+l.gateway.StaticNATs().Len() > 0
 }

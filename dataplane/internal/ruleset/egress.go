@@ -23,12 +23,17 @@ func (c *compiler) egress() {
 		if len(n.Pool) > 0 {
 			mayLeave = append(mayLeave, rule(ipv4.only(), c.among(ipv4.saddr, n.NAT.Sources), back))
 		}
-		if n.IPv6 != nil && (n.IPv6.Routed || c.Primary6.IsValid()) {
+		if c.CanLeaveOverIPv6(n.Network) {
 			mayLeave = append(mayLeave, c.fromAny(n.Ranges.Of(spec.IPv6)).then(back)...)
 		}
 		mayLeave = append(mayLeave, c.toExempt(n).then(back)...)
 	}
 	c.chain("may_leave", Hook{}, append(mayLeave, drop(problem.NoOutbound))...)
+}
+
+// CanLeaveOverIPv6 reports whether the network's prefix is routed, or has an address to be masqueraded to.
+func (f *Frame) CanLeaveOverIPv6(n *spec.Network) bool {
+	return n.IPv6 != nil && (n.IPv6.Routed || f.Primary6.IsValid())
 }
 
 // toExempt matches what a network's hosts send to the peers that see their own addresses.

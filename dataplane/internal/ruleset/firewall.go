@@ -235,7 +235,7 @@ func (f *firewall) lastRule(c class) Rule {
 func (p *Policy) GoesOutByDefault(n Network, family spec.Family) bool {
 	hasWay := len(n.Pool) > 0
 	if family == spec.IPv6 {
-		hasWay = n.IPv6.Routed || p.Primary6.IsValid()
+		hasWay = p.CanLeaveOverIPv6(n.Network)
 	}
 	return hasWay && p.Uplink != 0 && p.firewall.fallbacks[toUplink].Outcome == Allow
 }

@@ -34,7 +34,7 @@ func (c *compiler) fromPeer() (rules []Rule) {
 	flowSync := rule(protocol(spec.UDP), dport.inPorts(spec.PortRange{First: FlowSyncPort, Last: FlowSyncPort}))
 	api := rule(protocol(spec.TCP), dport.inPorts(spec.PortRange{First: c.Pair.APIPort, Last: c.Pair.APIPort}))
 	for i, peer := range c.Pair.Peers {
-		f := families[spec.FamilyOf(peer)]
+		f := familyOf(peer)
 		from := rule(f.only(), f.saddr.is(peer.AsSlice()...))
 		rules = append(rules, rule(from, protocol(vrrp), routedBack, accept), rule(from, protocol(vrrp), drop(problem.Spoofed)))
 		if i == 0 {

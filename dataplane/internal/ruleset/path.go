@@ -170,5 +170,3 @@ func (c Contents) addLinks(frame *Frame) {
 		c.add(namedLinks, Key(frame.Uplink.bytes()), "")
 	}
 }
-
-func sameFamily(addr netip.Addr) spec.Ranges { return spec.Everywhere.Of(spec.FamilyOf(addr)) }

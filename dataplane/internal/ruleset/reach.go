@@ -170,7 +170,7 @@ func (p *Policy) admittedSources() spec.Ranges {
 
 func (f *Forward) admitted() spec.Ranges {
 	if f.Sources == nil {
-		return sameFamily(f.Public)
+		return spec.Everywhere.Of(spec.FamilyOf(f.Public))
 	}
 	return f.Sources
 }

@@ -2,7 +2,6 @@ package ruleset
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"net"
 	"net/netip"
@@ -90,7 +89,7 @@ func compileSources(shapes []sourceShape) *Layout {
 	var rules []Rule
 	for _, shape := range shapes {
 		f := families[shape.family]
-		portMask := binary.BigEndian.AppendUint16(nil, ^uint16(shape.ports-1))
+		portMask := portBytes(^uint16(shape.ports - 1))
 		sourceMask := net.CIDRMask(shape.prefixBits, 8*int(f.saddr.kind.Bytes))
 		key := fields{f.daddr, l4proto, dport.under(portMask), f.saddr.under(sourceMask)}
 		b.set(nftables.Set{Name: shape.setName(), KeyType: key.kind()})
