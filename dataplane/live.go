@@ -60,11 +60,13 @@ func WatchPackets(each func(LoggedPacket)) (*Feed, error) {
 // TranslatorOf returns the forward or static NAT that gives a flow the translation that it has, or nil.
 func (r *Result) TranslatorOf(f *Flow) spec.Resource {
 	policy := r.plan.Policy
-	public, target := f.Original.Destination, f.DNAT().Addr()
+	public := f.Original.Destination
+	target := f.DNAT().Addr()
 	if !target.IsValid() {
 		return staticNATWith(policy, f.SNAT(), f.Original.Source.Addr())
 	}
-	if forward := policy.ForwardOn(spec.PublicPort{Addr: public.Addr(), Protocol: f.Protocol, Port: public.Port()}); forward != nil && forward.To == target {
+	forward := policy.ForwardOn(spec.PublicPort{Addr: public.Addr(), Protocol: f.Protocol, Port: public.Port()})
+	if forward != nil && forward.To == target {
 		return forward.Forward
 	}
 	return staticNATWith(policy, public.Addr(), target)

@@ -132,7 +132,8 @@ func (r *Result) AskForRival(counts func(spec.MAC) bool) (asked, answered int) {
 		asked++
 		questions.Go(func() {
 			q := host.Question{Link: p.link, From: netip.IPv4Unspecified(), Target: p.floating, Timeout: rivalTimeout}
-			if q.IsAnswered(counts) {
+			isAnswered := q.Ask(counts)
+			if isAnswered {
 				answers.Add(1)
 			}
 		})

@@ -199,7 +199,8 @@ func (c *Chain) effectOf(w walk) Effect {
 	if c.DropPolicy {
 		policy.action = drop
 	}
-	if w.mayReturnFrom(c) {
+	mayReturn := w.visit(c)
+	if mayReturn {
 		w.note(policy)
 	}
 	return w.effect
@@ -214,8 +215,8 @@ type walk struct {
 	returns map[*Chain]bool // of the chains visited, so that each is walked once
 }
 
-// mayReturnFrom notes what a chain may do, and reports whether the packet may come back from it.
-func (w *walk) mayReturnFrom(c *Chain) bool {
+// visit notes what a chain may do, and reports whether the packet may come back from it.
+func (w *walk) visit(c *Chain) (mayReturn bool) {
 	if known, visited := w.returns[c]; visited {
 		return known
 	}
@@ -230,9 +231,10 @@ func (w *walk) mayReturnFrom(c *Chain) bool {
 		goesOn := false
 		switch r.action {
 		case jump:
-			goesOn = w.mayReturnFrom(r.chain)
+			goesOn = w.visit(r.chain)
 		case goTo:
-			returns = w.mayReturnFrom(r.chain) || returns
+			targetReturns := w.visit(r.chain)
+			returns = returns || targetReturns
 		case back:
 			returns = true
 		default:

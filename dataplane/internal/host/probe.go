@@ -20,7 +20,7 @@ const (
 // Answers reports whether a machine on the link answers ARP or neighbour discovery for an address.
 // It asks the link itself, since the kernel's cache can be a minute old. Any goroutine may call it.
 func Answers(link plan.Link, gateway, addr netip.Addr) bool {
-	return Question{Link: link, From: gateway, Target: addr, Timeout: probeTimeout}.IsAnswered(func(spec.MAC) bool { return true })
+	return Question{Link: link, From: gateway, Target: addr, Timeout: probeTimeout}.Ask(func(spec.MAC) bool { return true })
 }
 
 // Question asks who has an address.
@@ -30,8 +30,8 @@ type Question struct {
 	Timeout      time.Duration // of each attempt
 }
 
-// IsAnswered reports whether a machine that counts answers it.
-func (q Question) IsAnswered(counts func(spec.MAC) bool) bool {
+// Ask sends the question, and reports whether it is answered. counts says whose answers do, by their MAC.
+func (q Question) Ask(counts func(spec.MAC) bool) (answered bool) {
 	frame, err := neighbour.Ask(q.Link.MAC, q.From, q.Target)
 	if err != nil {
 		return false
@@ -43,15 +43,15 @@ func (q Question) IsAnswered(counts func(spec.MAC) bool) bool {
 	defer conn.Close()
 
 	for range probeAttempts {
-		if q.ask(conn, frame, counts) == nil {
+		if err := q.attempt(conn, frame, counts); err == nil {
 			return true
 		}
 	}
 	return false
 }
 
-// ask sends the frame once, and returns nil when it is answered.
-func (q Question) ask(conn *packet.Conn, frame neighbour.Frame, counts func(spec.MAC) bool) error {
+// attempt sends the frame once, and returns nil when it is answered.
+func (q Question) attempt(conn *packet.Conn, frame neighbour.Frame, counts func(spec.MAC) bool) error {
 	if err := conn.SetDeadline(time.Now().Add(q.Timeout)); err != nil {
 		return err
 	}

@@ -36,17 +36,18 @@ func (w *routerWatch) changed() bool {
 	}
 	w.readAt = time.Now()
 
-	before, wasUnresolved := w.silent, w.unresolved
+	wasSilent := w.silent
+	wasUnresolved := w.unresolved
 	w.silent = map[plan.Router]bool{}
 	w.unresolved = map[plan.Router]bool{}
 	for _, r := range w.routers {
 		// While packets keep coming, the kernel starts asking again as soon as it has given up.
 		entry := w.cache.Get(int(r.Link), r.Addr)
 		w.unresolved[r] = entry.Unresolved()
-		if entry.Unresolved() && wasUnresolved[r] || before[r] && !entry.Resolved() {
+		if entry.Unresolved() && wasUnresolved[r] || wasSilent[r] && !entry.Resolved() {
 			w.silent[r] = true
 			w.cache.Resolve(int(r.Link), r.Addr) // so that its return shows even if the hosts have given up
 		}
 	}
-	return !maps.Equal(w.silent, before)
+	return !maps.Equal(w.silent, wasSilent)
 }

@@ -27,7 +27,8 @@ func Subscribe(groups []int, requests []Request, each func(messageType, family u
 		return nil, err
 	}
 	socket := f.conn.conn
-	if socket.SetsockoptInt(unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, feedBuffer) != nil { // as in a user namespace
+	if err := socket.SetsockoptInt(unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, feedBuffer); err != nil {
+		// A user namespace may not force the size, and gets what net.core.rmem_max allows.
 		_ = socket.SetsockoptInt(unix.SOL_SOCKET, unix.SO_RCVBUF, feedBuffer)
 	}
 	errs := []error{socket.Bind(kernel()), socket.SetsockoptInt(unix.SOL_NETLINK, unix.NETLINK_NO_ENOBUFS, 1)}

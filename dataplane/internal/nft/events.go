@@ -72,7 +72,8 @@ func decodeEvent(m netlink.Message) (transaction int, ours bool) {
 // join starts the events. If it cannot, the next call tries again.
 func (e *Events) join() {
 	if e.conn != nil && !e.joined {
-		e.joined = e.conn.JoinGroup(unix.NFNLGRP_NFTABLES) == nil
+		err := e.conn.JoinGroup(unix.NFNLGRP_NFTABLES)
+		e.joined = err == nil
 	}
 }
 

@@ -112,7 +112,8 @@ func (j *judgement) foreignDNAT() Step {
 	addressed := j.packet.Destination
 	j.DNAT = j.packet.ForeignDNAT
 	j.packet.Destination = j.DNAT
-	if step, decided := j.checkPath(); decided {
+	step, decided := j.checkPath()
+	if decided {
 		return step
 	}
 	_, toGateway := j.routeTo(addressed.Addr())

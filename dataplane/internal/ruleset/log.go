@@ -70,7 +70,8 @@ func (b *builder) logDrops() {
 			if at < 0 {
 				continue
 			}
-			counter, verdict := (*r)[at].(*expr.Objref).Name, (*r)[at+1:]
+			counter := (*r)[at].(*expr.Objref).Name
+			verdict := (*r)[at+1:]
 			target := "logged_" + counter
 			if _, rejects := verdict[len(verdict)-1].(*expr.Reject); rejects {
 				target += "_reject"

@@ -96,7 +96,8 @@ func (c *compiler) flows() {
 }
 
 func (j *judgement) transit() Step {
-	if step, decided := j.checkPath(); decided {
+	step, decided := j.checkPath()
+	if decided {
 		return step
 	}
 	return j.newFlow()
