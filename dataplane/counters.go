@@ -24,7 +24,7 @@ type Meter struct {
 	flows conntrack.Table
 }
 
-// Counters is one reading. They live in the kernel, so they outlast the agent.
+// Counters is one reading of the kernel's counters, which outlast the agent.
 type Counters struct {
 	Flows, MaxFlows uint64
 
@@ -57,7 +57,7 @@ func (m *Meter) Totals() (*Counters, error) {
 	return c, err
 }
 
-// Read is Totals and all the rest.
+// Read is Totals, and also the counts for each forwarded port, each offender and each draining address.
 func (m *Meter) Read(g *spec.Gateway) (*Counters, error) {
 	c, totalsErr := m.Totals()
 	m.mu.Lock()
@@ -125,7 +125,7 @@ type Offender struct {
 	Drops uint64
 }
 
-// OverLimit yields those of a network, in a fixed order.
+// OverLimit yields a network's offenders, in a fixed order.
 func (c *Counters) OverLimit(n *spec.Network) iter.Seq[Offender] {
 	return func(yield func(Offender) bool) {
 		if n.NAT.MaxConnections == 0 {

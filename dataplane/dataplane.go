@@ -112,7 +112,7 @@ func (d *Dataplane) Check(delta *spec.Delta) (spec.Violations, error) {
 	}
 	conflicts := plan.Conflicts(delta, d.host.Machine(), d.host.CurrentListeners())
 	if delta.Touches(spec.KindUplink) || delta.Touches(spec.KindNetwork) {
-		conflicts = append(conflicts, plan.Fixed(delta.New, d.host.Machine(), d.pair)...)
+		conflicts = append(conflicts, plan.FloatingConflicts(delta.New, d.host.Machine(), d.pair)...)
 	}
 	return conflicts, nil
 }

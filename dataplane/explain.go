@@ -59,7 +59,7 @@ func Explain(r *Result, packet spec.Packet, linkName string) (*Explanation, erro
 	if e.Outcome == Allow || e.Outcome == Unjudged {
 		e.OutName = r.machine.Link(e.Out).Name
 		receiver := cmp.Or(e.DNAT.Addr(), packet.Destination.Addr())
-		e.Obstacles = append(e.Obstacles, r.silence(e.Out, routes.NextHop(in, packet.Source.Addr(), receiver), receiver)...)
+		e.Obstacles = append(e.Obstacles, r.unansweredNextHop(e.Out, routes.NextHop(in, packet.Source.Addr(), receiver), receiver)...)
 		e.Obstacles = append(e.Obstacles, r.strayReplies(routes, in, e.Out, packet.Source.Addr(), receiver)...)
 		e.Obstacles = append(e.Obstacles, r.bridgedHairpin(in, &e.Verdict)...)
 	}

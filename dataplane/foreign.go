@@ -25,11 +25,11 @@ type otherTables struct {
 	rules  *foreign.Ruleset
 	err    error // of the last attempt to read them
 
-	tableReads   int // how often the agent's table had been read whole, when they were
+	tableReads   int // table.WholeReads at that attempt; it rises when another program commits
 	legacyReadAt time.Time
 
 	site       site
-	shutOut    []shutOut // of those rules and that site
+	blockers   []blockingChain // among those rules, for that site
 	blockages  map[ruleset.Checkpoint]*foreign.Blockage
 	translated map[ruleset.ForeignDNAT]uint64 // flows, as last counted
 	// The rules that were in force at some time since the last count.
@@ -60,7 +60,7 @@ func (o *otherTables) refresh(policy *ruleset.Policy, machine *plan.Machine, rep
 		o.takeRules()
 	}
 	if moved {
-		o.shutOut = o.site.shutOutBy(o.rules)
+		o.blockers = o.site.blockingChains(o.rules)
 	}
 	if moved || repaired {
 		for _, b := range o.blockages {
@@ -101,7 +101,7 @@ func (o *otherTables) takeRules() {
 		return
 	}
 	o.recent = append(o.recent, o.rules)
-	o.shutOut = o.site.shutOutBy(o.rules)
+	o.blockers = o.site.blockingChains(o.rules)
 	for c, b := range o.blockages {
 		b.TablesChanged()
 		if len(o.site.suspects(o.rules, c)) == 0 && len(o.site.suspects(before, c)) > 0 {
@@ -146,7 +146,7 @@ func (o *otherTables) count() {
 	if len(hidden) > 0 && o.err == nil && !o.table.Touched() { // or the known rules are not all of nftables
 		o.reader.ReadLegacy(hidden...)
 		o.rules = o.reader.Rules() // newly seen, but not changed
-		o.shutOut = o.site.shutOutBy(o.rules)
+		o.blockers = o.site.blockingChains(o.rules)
 	}
 	o.recent = []*foreign.Ruleset{o.rules}
 }
@@ -156,7 +156,7 @@ func (o *otherTables) haveTranslatedInward() bool {
 	return slices.ContainsFunc(ruleset.ForeignDNATs, func(kind ruleset.ForeignDNAT) bool { return kind.IntoNetwork && o.translated[kind] > 0 })
 }
 
-// translatesInward reports whether a known rule may do so.
+// translatesInward reports whether a known rule may send a flow into a network.
 func (o *otherTables) translatesInward() bool {
 	return slices.ContainsFunc(ruleset.ForeignDNATs, func(kind ruleset.ForeignDNAT) bool { return kind.IntoNetwork && o.site.mayTranslate(o.rules, kind) })
 }

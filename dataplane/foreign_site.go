@@ -18,13 +18,14 @@ import (
 type site []siteNetwork
 
 type siteNetwork struct {
-	name            spec.Name
-	prefix          netip.Prefix
-	ranges          spec.Ranges // the prefix, and the routed subnets
-	link, uplink    foreign.Link
-	gateway         netip.Addr
-	goesOut, hasDNS bool // by default, and on the gateway
-	hasForwards     bool // the gateway has, over TCP, in this family
+	name         spec.Name
+	prefix       netip.Prefix
+	ranges       spec.Ranges // the prefix, and the routed subnets
+	link, uplink foreign.Link
+	gateway      netip.Addr
+	goesOut      bool // unless a rule forbids it
+	hasDNS       bool // its hosts are told to ask the gateway
+	hasForwards  bool // the gateway has a TCP forward in this family
 }
 
 func siteOf(policy *ruleset.Policy, machine *plan.Machine) (s site) {
@@ -106,8 +107,8 @@ func (n siteNetwork) needs() (needs []need) {
 	return needs
 }
 
-// shutOut is a chain that spoils every packet of one need.
-type shutOut struct {
+// blockingChain is another table's chain that breaks every packet of one need.
+type blockingChain struct {
 	chain   *foreign.Chain
 	harm    harm
 	what    string
@@ -122,14 +123,14 @@ const (
 	translatesSource      // before the agent can
 )
 
-// shutOutBy lists each chain once.
-func (s site) shutOutBy(rules *foreign.Ruleset) (found []shutOut) {
+// blockingChains lists the chains that break a need of any network, each once.
+func (s site) blockingChains(rules *foreign.Ruleset) (found []blockingChain) {
 	for _, n := range s {
 		for _, need := range n.needs() {
 			blame := func(h harm, chains []*foreign.Chain) {
 				for _, chain := range chains {
-					if !slices.ContainsFunc(found, func(known shutOut) bool { return known.chain == chain }) {
-						found = append(found, shutOut{chain, h, need.what, n.name})
+					if !slices.ContainsFunc(found, func(known blockingChain) bool { return known.chain == chain }) {
+						found = append(found, blockingChain{chain, h, need.what, n.name})
 					}
 				}
 			}

@@ -15,12 +15,12 @@ const maxNamed = 4
 
 var countedAt = map[foreign.Hook]string{foreign.Forward: "packets to or from a network", foreign.Input: "hosts' DNS queries"}
 
-// findWarnings gives no number in any message, which would make each poll news.
+// findWarnings puts no packet count in a message: the text would change with each poll, and start a pass.
 func (o *otherTables) findWarnings() (found []*problem.Problem) {
 	if o.err != nil {
 		found = append(found, problem.Warning(problem.ForeignTablesUnreadable, "%v", o.err))
 	}
-	for _, s := range o.shutOut {
+	for _, s := range o.blockers {
 		found = append(found, s.warning())
 	}
 	for _, c := range ruleset.Checkpoints {
@@ -34,7 +34,7 @@ func (o *otherTables) findWarnings() (found []*problem.Problem) {
 	return found
 }
 
-func (s shutOut) warning() *problem.Problem {
+func (s blockingChain) warning() *problem.Problem {
 	switch s.harm {
 	case untracks:
 		return problem.Warning(problem.ForeignNotrack,
@@ -49,8 +49,8 @@ func (s shutOut) warning() *problem.Problem {
 }
 
 func (o *otherTables) blockageWarning(c ruleset.Checkpoint) []*problem.Problem {
-	isNamed := func(s shutOut) bool { return s.chain.Hook == c.Point && s.chain.Sees(c.Family) }
-	if slices.ContainsFunc(o.shutOut, isNamed) {
+	isNamed := func(s blockingChain) bool { return s.chain.Hook == c.Point && s.chain.Sees(c.Family) }
+	if slices.ContainsFunc(o.blockers, isNamed) {
 		return nil
 	}
 	where := "no rule that the agent can read explains it, so see iptables-legacy-save"

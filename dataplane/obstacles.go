@@ -11,8 +11,8 @@ import (
 
 // This file finds what, in the machine's links and routes, can stop a flow that the table allows.
 
-// silence says so if nothing answers for the next hop: a host or a router in a network, or the uplink's router.
-func (r *Result) silence(out ruleset.Link, nextHop, receiver netip.Addr) []*problem.Problem {
+// unansweredNextHop warns if nothing answers for the next hop: a host or a router in a network, or the uplink's router.
+func (r *Result) unansweredNextHop(out ruleset.Link, nextHop, receiver netip.Addr) []*problem.Problem {
 	policy := r.plan.Policy
 	var asker netip.Addr
 	switch n := policy.NetworkOn(out); {
@@ -32,7 +32,7 @@ func (r *Result) silence(out ruleset.Link, nextHop, receiver netip.Addr) []*prob
 	return []*problem.Problem{problem.Warning(problem.NoNeighbourReply, "nothing on %s answers for %s", link.Name, nextHop)}
 }
 
-// strayReplies says so if the routes do not take the receiver's replies back to the link that the packet came in by.
+// strayReplies warns if the routes do not take the receiver's replies back to the link that the packet came in by.
 func (r *Result) strayReplies(routes *host.Routes, in, out ruleset.Link, sender, receiver netip.Addr) []*problem.Problem {
 	switch back, _ := routes.Forward(out, receiver, sender); back {
 	case in:
@@ -45,7 +45,7 @@ func (r *Result) strayReplies(routes *host.Routes, in, out ruleset.Link, sender,
 	}
 }
 
-// bridgedHairpin says so if a bridge takes a translated packet back into its network by itself, without
+// bridgedHairpin warns if a bridge takes a translated packet back into its network by itself, without
 // routing it. That is what br_netfilter does, and a bridge sends no frame out of the port that it came in by.
 func (r *Result) bridgedHairpin(in ruleset.Link, v *ruleset.Verdict) []*problem.Problem {
 	link := r.machine.Link(in)

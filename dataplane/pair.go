@@ -20,12 +20,12 @@ import (
 type (
 	// Fence makes the agent's addresses expire unless they are renewed.
 	Fence = host.Fence
-	// FenceState describes it.
+	// FenceState is the state of a Fence at one moment.
 	FenceState = host.FenceState
 )
 
 const (
-	// FenceTime is how long they last.
+	// FenceTime is how long a fenced address lasts after its last renewal.
 	FenceTime = host.FenceTime
 	// FlowSyncPort is the UDP port that the table opens to the peer's conntrackd.
 	FlowSyncPort = ruleset.FlowSyncPort
@@ -34,13 +34,13 @@ const (
 	rivalTimeout = 75 * time.Millisecond
 )
 
-// Fence returns the dataplane's.
+// Fence returns the fence that holds the agent's addresses.
 func (d *Dataplane) Fence() *Fence { return d.host.Fence() }
 
 // HasLastingAddresses reports whether an earlier agent has left addresses that do not expire.
 func (d *Dataplane) HasLastingAddresses() bool { return d.host.HasLastingAddresses() }
 
-// standBy is run for a standby. Its rules are made for the addresses that it would have.
+// standBy takes the place of run on a standby. It removes the addresses, and makes the rules as if they were there.
 func (p *pass) standBy() error {
 	p.flows.Distrust()
 	if err := p.host.Refresh(); err != nil {
@@ -64,7 +64,7 @@ func (p *pass) standBy() error {
 	return nil
 }
 
-// dropAbsentAddresses leaves out those that a standby has only planned for.
+// dropAbsentAddresses leaves out the public addresses that a standby has only planned for.
 func (r *Result) dropAbsentAddresses() {
 	present := map[netip.Addr]bool{}
 	for _, a := range r.machine.Addresses {
@@ -74,64 +74,66 @@ func (r *Result) dropAbsentAddresses() {
 }
 
 func (d *Dataplane) pairWarnings(r *Result) (found []*problem.Problem) {
-	for _, v := range plan.Fixed(r.plan.Gateway, r.machine, d.pair) {
+	for _, v := range plan.FloatingConflicts(r.plan.Gateway, r.machine, d.pair) {
 		found = append(found, problem.Warning(problem.AddressDoesNotFloat, "%s: %s", v.Path, v.Message))
 	}
 	return found
 }
 
-// post is a link that the gateway has to serve.
-type post struct {
+// servedLink is a link that the gateway has to serve.
+type servedLink struct {
 	path     string // of its resource
 	link     Link
 	floating netip.Addr
-	isSound  bool
+	isUsable bool
 }
 
-// posts goes only by what a standby can know too, so that the two can be compared. If it counted an
-// address that the kernel refuses, each of two like machines would yield to the other without end.
-func (r *Result) posts() []post {
+// servedLinks returns the uplink and the networks' links. It judges them only by what a standby can know too, so that
+// the two gateways can be compared. If an address that the kernel refuses counted, each would keep failing over to the other.
+func (r *Result) servedLinks() []servedLink {
 	isRouted := !slices.ContainsFunc(r.wayOut[spec.IPv4], func(p *problem.Problem) bool { return p.Reason == problem.NoDefaultRoute })
 	uplink := r.machine.Link(r.Uplink.Link.Index)
-	posts := []post{{spec.KindUplink.String(), uplink, r.Uplink.Primary, uplink.Carrier && isRouted && r.InForce() && !r.plan.Uplink.Problem.IsFailure()}}
+	isUsable := uplink.Carrier && isRouted && r.InForce() && !r.plan.Uplink.Problem.IsFailure()
+	links := []servedLink{{spec.KindUplink.String(), uplink, r.Uplink.Primary, isUsable}}
 	for _, n := range r.plan.Networks {
 		link := r.machine.Link(n.On.Index)
-		posts = append(posts, post{n.Path(), link, n.Address, link.Carrier && r.InForce() && !n.Problem.IsFailure()})
+		links = append(links, servedLink{n.Path(), link, n.Address, link.Carrier && r.InForce() && !n.Problem.IsFailure()})
 	}
-	return posts
+	return links
 }
 
 // Lacks returns, sorted, the paths of the uplink and the networks that this machine cannot serve; and whether that is all of them.
 func (r *Result) Lacks() (paths []string, isAll bool) {
-	posts := r.posts()
-	for _, p := range posts {
-		if !p.isSound {
-			paths = append(paths, p.path)
+	links := r.servedLinks()
+	for _, l := range links {
+		if !l.isUsable {
+			paths = append(paths, l.path)
 		}
 	}
 	slices.Sort(paths)
-	return paths, len(paths) == len(posts)
+	return paths, len(paths) == len(links)
 }
 
-// MACs returns those of the links.
+// MACs returns the MACs of the uplink and of the networks' links.
 func (r *Result) MACs() (macs []spec.MAC) {
-	for _, p := range r.posts() {
-		macs = append(macs, p.link.MAC)
+	for _, l := range r.servedLinks() {
+		macs = append(macs, l.link.MAC)
 	}
 	return macs
 }
 
-// AskForRival asks by ARP, on each link that this machine can serve, whether one that counts has the floating address.
+// AskForRival asks by ARP, on each link that this machine can serve, whether another has the floating address.
+// It ignores an answer from a MAC for which counts is false.
 func (r *Result) AskForRival(counts func(spec.MAC) bool) (asked, answered int) {
 	var answers atomic.Int64
 	var questions sync.WaitGroup
-	for _, p := range r.posts() {
-		if !p.isSound || p.link.MAC.IsZero() || !p.floating.IsValid() {
+	for _, l := range r.servedLinks() {
+		if !l.isUsable || l.link.MAC.IsZero() || !l.floating.IsValid() {
 			continue
 		}
 		asked++
 		questions.Go(func() {
-			q := host.Question{Link: p.link, From: netip.IPv4Unspecified(), Target: p.floating, Timeout: rivalTimeout}
+			q := host.Question{Link: l.link, From: netip.IPv4Unspecified(), Target: l.floating, Timeout: rivalTimeout}
 			isAnswered := q.Ask(counts)
 			if isAnswered {
 				answers.Add(1)

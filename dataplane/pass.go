@@ -66,7 +66,7 @@ func (p *pass) run() error {
 		return err
 	}
 	uplink, public := p.host.Machine().PublicAddresses(p.Delta.New.Uplink())
-	p.uplinkErr = p.host.RemoveAddresses(keptOn(uplink, p.host.Machine().BehindTheSystems(public, p.pair)))
+	p.uplinkErr = p.host.RemoveAddresses(keptOn(uplink, p.host.Machine().WithoutMisordered(public, p.pair)))
 
 	// The rules are made for the public addresses that are about to come.
 	missing := p.host.Machine().Missing(public)
@@ -225,8 +225,8 @@ func (p *pass) applyRoutes() error {
 
 func (p *pass) reconcileFlows() error {
 	// After a restart, a translation that the policy lacks may be another table's, or that of a forward which was
-	// deleted just before. The other tables' rules tell which, unless a legacy table cannot be listed. One
-	// that has been at work shows in the counters, which an earlier release did not have.
+	// deleted just before. The other tables' rules tell which, unless a legacy table cannot be listed. Such a table
+	// shows in the foreign_dnat counters once it has translated a flow; an earlier release's table has no such counters.
 	tableWasStale := p.commits > 0 && !p.upgrading
 	mayBeHidden := p.upgrading || p.others.haveTranslatedInward() && !p.others.translatesInward()
 	var err error

@@ -42,7 +42,7 @@ type Result struct {
 	foreign  *foreign.Ruleset
 	heldBack map[*spec.Network]*problem.Problem // what leads to a network that could not be brought up after all
 
-	translatesInward bool // another table does
+	translatesInward bool // another table translates flows into a network
 }
 
 // Network is the state of one network.

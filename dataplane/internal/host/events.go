@@ -42,14 +42,14 @@ func (e *LinkEvents) Run(ctx context.Context, changed func()) error {
 		if err != nil && !errors.Is(err, unix.ENOBUFS) {
 			return fmt.Errorf("read link events: %w", err)
 		}
-		if err != nil || slices.ContainsFunc(events, isNews) {
+		if err != nil || slices.ContainsFunc(events, needsPass) {
 			changed()
 		}
 	}
 }
 
-// isNews is false for the renewal of a fenced address, which is the agent's own doing.
-func isNews(event netlink.Message) bool {
+// needsPass is false for the renewal of a fenced address, which is the agent's own doing.
+func needsPass(event netlink.Message) bool {
 	if event.Header.Type != unix.RTM_NEWADDR || len(event.Data) < unix.SizeofIfAddrmsg {
 		return true
 	}

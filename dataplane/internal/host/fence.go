@@ -76,13 +76,14 @@ func (f *Fence) hold(all map[plan.Address]heldAddress) {
 	defer f.mu.Unlock()
 	for a, on := range all {
 		if _, isKnown := f.held[a]; !isKnown && f.isPaired {
-			_ = f.rtnl.AddrReplace(handleOf(on.link), f.encode(a, on)) // that agent may have had no peer
+			_ = f.rtnl.AddrReplace(handleOf(on.link), f.encode(a, on)) // that agent may have been unpaired, and set other lifetimes
 		}
 	}
 	f.held = all
 }
 
-// Renew puts the fence up, or keeps it up; or takes it down. It does nothing once the addresses have expired.
+// Renew gives the addresses another FenceTime if isUp, and otherwise makes them permanent.
+// It does nothing once they have expired.
 func (f *Fence) Renew(isUp bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -108,12 +109,12 @@ func (f *Fence) Reset() {
 	f.expires = time.Time{}
 }
 
-// FenceState describes a fence.
+// FenceState is the state of a Fence at one moment.
 type FenceState struct {
 	IsUp, HasLapsed, HoldsAddresses bool
 }
 
-// State returns that.
+// State returns the fence's current state.
 func (f *Fence) State() FenceState {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -138,7 +139,7 @@ func (f *Fence) Announce() {
 	}
 }
 
-// Fence returns the host's.
+// Fence returns the fence that holds the agent's addresses.
 func (h *Host) Fence() *Fence { return h.fence }
 
 // HasLastingAddresses reports whether the machine has an address that an agent has added, and that does not expire.

@@ -98,7 +98,7 @@ func (h *Host) Installed() bool { return h.sysctls.installed }
 // RulesetVersion returns the version of the ruleset that an agent last put in force.
 func (h *Host) RulesetVersion() int { return max(h.ledger.Ruleset, 1) }
 
-// SetRulesetVersion records it.
+// SetRulesetVersion records the version of the ruleset that is now in force.
 func (h *Host) SetRulesetVersion(version int) { h.ledger.setRuleset(version) }
 
 // SaveLedger stores what has been done since it was last stored.
@@ -130,5 +130,5 @@ func (h *Host) HadLedger() bool { return h.ledger.existed }
 // LedgerHadVersion reports whether that agent recorded the version of its ruleset, as the first release did not.
 func (h *Host) LedgerHadVersion() bool { return h.ledger.hadVersion }
 
-// LedgerIsMissing has the warnings say that there should have been one.
+// LedgerIsMissing makes LedgerWarnings report that the file should have been there.
 func (h *Host) LedgerIsMissing() { h.ledger.damage = errors.New(ledgerFile + " is missing") }

@@ -25,18 +25,18 @@ const (
 	ledgerFile   = "kernel.db"
 	ledgerFormat = 1
 
-	// savePoll is how often a slow save lets its caller look up from waiting.
+	// savePoll is how often a slow save calls Config.WhileSaving.
 	savePoll = 100 * time.Millisecond
-	// savePatience is how long a pass waits for the disk before it goes on as if the save had failed.
-	savePatience = 5 * time.Second
+	// saveTimeout is how long a pass waits for the disk before it goes on as if the save had failed.
+	saveTimeout = 5 * time.Second
 )
 
 var ledgerKey = []byte("ledger")
 
-var errSlowDisk = fmt.Errorf("the disk has not answered for over %s", savePatience)
+var errSlowDisk = fmt.Errorf("the disk has not answered for over %s", saveTimeout)
 
 // ledger records what the agent has done to the kernel outside its table, so
-// that it undoes that and nothing else. An entry is saved before the deed.
+// that it undoes that and nothing else. An entry is saved before the kernel is changed.
 type ledger struct {
 	entries
 	owned   map[plan.Address]bool // stored as entries.Addresses
@@ -45,8 +45,8 @@ type ledger struct {
 	file        *boltfile.File
 	writing     chan error // set while a write is under way
 	whileSaving func()
-	existed     bool  // its file did, at the start
-	hadVersion  bool  // and named a ruleset
+	existed     bool  // the file existed at the start
+	hadVersion  bool  // and held a ruleset version
 	damage      error // found at the start
 	saveErr     error
 }
@@ -193,7 +193,7 @@ func (l *ledger) startWrite() {
 func (l *ledger) awaitWrite() {
 	poll := time.NewTicker(savePoll)
 	defer poll.Stop()
-	outOfPatience := time.After(savePatience)
+	timeout := time.After(saveTimeout)
 	for {
 		select {
 		case err := <-l.writing:
@@ -201,7 +201,7 @@ func (l *ledger) awaitWrite() {
 			return
 		case <-poll.C:
 			l.whileSaving()
-		case <-outOfPatience:
+		case <-timeout:
 			l.saveErr = errSlowDisk
 			return
 		}

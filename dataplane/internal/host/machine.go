@@ -20,8 +20,8 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// dumpPatience is how long a dump is retried on a machine that never stops changing.
-const dumpPatience = 10 * time.Second
+// dumpRetryTime is how long a dump is retried on a machine that never stops changing.
+const dumpRetryTime = 10 * time.Second
 
 // Machine returns the links, addresses and routes as they were last read.
 func (h *Host) Machine() *plan.Machine { return h.machine }
@@ -122,7 +122,7 @@ func (h *Host) readAddresses() (addresses []plan.Assigned, err error) {
 func wholeDump[T any](dump func() ([]T, error)) ([]T, error) {
 	for start := time.Now(); ; {
 		entries, err := dump()
-		if !errors.Is(err, netlink.ErrDumpInterrupted) || time.Since(start) > dumpPatience {
+		if !errors.Is(err, netlink.ErrDumpInterrupted) || time.Since(start) > dumpRetryTime {
 			return entries, err
 		}
 	}

@@ -30,7 +30,7 @@ type Question struct {
 	Timeout      time.Duration // of each attempt
 }
 
-// Ask sends the question, and reports whether it is answered. counts says whose answers do, by their MAC.
+// Ask sends the question, and reports whether it is answered. It ignores an answer from a MAC for which counts is false.
 func (q Question) Ask(counts func(spec.MAC) bool) (answered bool) {
 	frame, err := neighbour.Ask(q.Link.MAC, q.From, q.Target)
 	if err != nil {

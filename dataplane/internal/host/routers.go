@@ -11,8 +11,8 @@ import (
 
 const routersInterval = 2 * time.Second
 
-// routerWatch finds the routers that the kernel has asked for in vain. It sends nothing
-// while they answer: the traffic that they carry keeps their neighbour entries fresh.
+// routerWatch finds the routers that do not answer ARP or neighbour discovery.
+// It sends nothing while they answer: the traffic that they carry keeps their neighbour entries fresh.
 type routerWatch struct {
 	cache      neighbour.Cache
 	routers    []plan.Router

@@ -20,7 +20,7 @@ import (
 // "repair" a correct rule for ever. It is interned, so comparing two is one instruction.
 type fingerprint = unique.Handle[string]
 
-// fingerprints has those of each chain's rules, in order. They take far longer to work out than to compare.
+// fingerprints holds the fingerprints of each chain's rules, in order. They take far longer to work out than to compare.
 type fingerprints map[string][]fingerprint
 
 // fingerprintsOf returns those of a layout, and works out only the ones that t lacks.

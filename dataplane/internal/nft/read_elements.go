@@ -33,7 +33,7 @@ func (r *Reader) readContents(l *layout) (ruleset.Contents, error) {
 		}
 	}
 	read := make([]ruleset.Elements, len(names))
-	err := r.sideBySide(len(names), func(r *Reader, i int) (err error) {
+	err := r.inParallel(len(names), func(r *Reader, i int) (err error) {
 		read[i], err = r.dumpElements(names[i])
 		return err
 	})
@@ -44,8 +44,8 @@ func (r *Reader) readContents(l *layout) (ruleset.Contents, error) {
 	return contents, err
 }
 
-// sideBySide runs jobs on a few readers at once, since the kernel takes seconds over a large set.
-func (r *Reader) sideBySide(jobs int, run func(r *Reader, job int) error) error {
+// inParallel runs jobs on a few readers at once, since the kernel takes seconds over a large set.
+func (r *Reader) inParallel(jobs int, run func(r *Reader, job int) error) error {
 	var taken atomic.Int64
 	work := func(r *Reader) error {
 		for {
@@ -80,7 +80,7 @@ func (r *Reader) confirmAll(changes []elementChange) error {
 			return err
 		}
 	}
-	return r.sideBySide(len(large), func(r *Reader, i int) error { return r.confirm(large[i]) })
+	return r.inParallel(len(large), func(r *Reader, i int) error { return r.confirm(large[i]) })
 }
 
 // fillGaps looks up the expected elements that a dump lacks. A hash set without a

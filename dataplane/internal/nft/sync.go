@@ -16,7 +16,7 @@ import (
 // maxCommits is how often Sync commits before it gives up. The last time, it replaces the table.
 const maxCommits = 3
 
-// After reading the whole table in vain, the poll rests this many times as long, up to a limit.
+// After a read of the whole table that found it right, the poll pauses restFactor times as long as that took, up to maxRest.
 const (
 	restFactor = 9
 	maxRest    = 30 * time.Second

@@ -60,11 +60,11 @@ func (m *Machine) PublicAddresses(uplink *spec.Uplink) (ruleset.Link, []Address)
 		return 0, nil
 	}
 	cutsOffRouter := func(a Address) bool { return m.routerConflict(a, true) != nil }
-	return link.Index, slices.DeleteFunc(m.notTheSystems(link.Index, uplink.Addresses), cutsOffRouter)
+	return link.Index, slices.DeleteFunc(m.withoutSystemAddresses(link.Index, uplink.Addresses), cutsOffRouter)
 }
 
-// notTheSystems returns those of the addresses that the system has not put on the link, with whatever length.
-func (m *Machine) notTheSystems(link ruleset.Link, prefixes []netip.Prefix) (others []Address) {
+// withoutSystemAddresses returns those of the addresses that the system has not put on the link, with whatever length.
+func (m *Machine) withoutSystemAddresses(link ruleset.Link, prefixes []netip.Prefix) (others []Address) {
 	systems := map[netip.Addr]bool{}
 	for _, a := range m.systems {
 		if a.Link == link {
@@ -119,7 +119,7 @@ func (m *Machine) containedRouter(link ruleset.Link, subnet netip.Prefix) *probl
 
 // uplinkConflict returns what check finds for the first address that the agent is to add to the uplink.
 func (m *Machine) uplinkConflict(uplink *spec.Uplink, link ruleset.Link, check func(Address) *problem.Problem) *problem.Problem {
-	for _, a := range m.notTheSystems(link, uplink.Addresses) {
+	for _, a := range m.withoutSystemAddresses(link, uplink.Addresses) {
 		if conflict := check(a); conflict != nil {
 			return conflict.Blaming("addresses", a.Prefix)
 		}

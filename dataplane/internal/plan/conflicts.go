@@ -10,15 +10,15 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// anyLink stands in for RunsIPv6. A link without IPv6 fails its network, but refuses no write.
-func anyLink(ruleset.Link) bool { return true }
+// assumeIPv6 stands in for RunsIPv6. A link without IPv6 fails its network, but refuses no write.
+func assumeIPv6(ruleset.Link) bool { return true }
 
 // Conflicts returns the conflicts with the machine that a write would cause. One that is there already blocks no write.
 func Conflicts(delta *spec.Delta, m *Machine, listeners []Listener) (caused spec.Violations) {
-	after := fitLinks(delta.New, m, anyLink)
+	after := fitLinks(delta.New, m, assumeIPv6)
 	var before Links
 	if delta.Old.Uplink() != nil {
-		before = fitLinks(delta.Old, m, anyLink)
+		before = fitLinks(delta.Old, m, assumeIPv6)
 	}
 
 	for r := range candidates(delta, &before, &after) {
@@ -72,7 +72,7 @@ func (l *Links) conflictOf(r spec.Resource, m *Machine, listeners []Listener) (c
 
 // CutsOff returns the violation of a gateway whose local rules deny a connection that the machine has now, if they do.
 func CutsOff(connection ruleset.Packet, g *spec.Gateway, m *Machine, hosts Hosts) spec.Violations {
-	f := &fitter{Plan: &Plan{Gateway: g, Links: fitLinks(g, m, anyLink)}, hosts: hosts, change: ruleset.Empty().Edit()}
+	f := &fitter{Plan: &Plan{Gateway: g, Links: fitLinks(g, m, assumeIPv6)}, hosts: hosts, change: ruleset.Empty().Edit()}
 	f.change.SetFirewall(g)
 	f.locateNamedHosts(Rerouted{})
 	f.change.Finish(f.frame)

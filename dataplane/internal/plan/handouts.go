@@ -71,7 +71,7 @@ func (h handouts) checkResolver(server netip.Addr) *problem.Problem {
 		return warn("the network has no IPv6")
 	}
 	answers := func(l Listener) bool {
-		return l.Protocol == spec.UDP && l.Addr.Port() == ruleset.DNSPort && l.hears(server, n.Link)
+		return l.Protocol == spec.UDP && l.Addr.Port() == ruleset.DNSPort && l.receives(server, n.Link)
 	}
 	own := n.Addressing(spec.FamilyOf(server))
 	isAnotherProgram := server == own.Gateway && !n.DNS.Enabled

@@ -147,8 +147,8 @@ type Listener struct {
 	MaybeClient bool
 }
 
-// hears reports whether the listener takes what arrives on the uplink for the public address.
-func (l Listener) hears(public netip.Addr, uplink ruleset.Link) bool {
+// receives reports whether the listener takes what arrives on the uplink for the public address.
+func (l Listener) receives(public netip.Addr, uplink ruleset.Link) bool {
 	addr := l.Addr.Addr()
 	switch {
 	case l.Link != 0 && l.Link != uplink:

@@ -26,8 +26,8 @@ func (l *Links) joinPair(pair ruleset.Pair) {
 	}
 }
 
-// Fixed returns a violation for each address that is to float, but is the own of either machine.
-func Fixed(g *spec.Gateway, m *Machine, pair ruleset.Pair) (found spec.Violations) {
+// FloatingConflicts returns a violation for each address that is to float, but is one of the two machines' own.
+func FloatingConflicts(g *spec.Gateway, m *Machine, pair ruleset.Pair) (found spec.Violations) {
 	if !pair.Exists() {
 		return nil
 	}
@@ -53,9 +53,9 @@ func Fixed(g *spec.Gateway, m *Machine, pair ruleset.Pair) (found spec.Violation
 	return found
 }
 
-// BehindTheSystems leaves out the floating addresses that came before the machine's own in the same subnet, as they
+// WithoutMisordered leaves out the floating addresses that came before the machine's own in the same subnet, as they
 // do if DHCP is slow. The kernel sends from a subnet's first address, so those have to be added again.
-func (m *Machine) BehindTheSystems(floating []Address, pair ruleset.Pair) []Address {
+func (m *Machine) WithoutMisordered(floating []Address, pair ruleset.Pair) []Address {
 	if !pair.Exists() {
 		return floating
 	}

@@ -51,10 +51,10 @@ type Plan struct {
 	services  []Listener // those that can fail a forward, which a mere client's socket must not
 
 	// The forwards and static NATs that are not applied. A write's reply lists the failed ones, so they are kept apart.
-	pending, failed sorted.Map[spec.Slot, setback]
+	pending, failed sorted.Map[spec.Slot, unapplied]
 }
 
-type setback struct {
+type unapplied struct {
 	resource spec.Resource
 	problem  *problem.Problem
 }
@@ -108,7 +108,7 @@ func (f *fitter) locateNamedHosts(rerouted Rerouted) {
 func (p *Plan) listenersOnPools() (ports []spec.PublicPort) {
 	for _, public := range p.frame.PoolAddresses() {
 		for _, l := range p.Listeners {
-			if l.hears(public, p.Uplink.Link.Index) {
+			if l.receives(public, p.Uplink.Link.Index) {
 				ports = append(ports, spec.PublicPort{Addr: public, Protocol: l.Protocol, Port: l.Addr.Port()})
 			}
 		}
@@ -152,15 +152,15 @@ func (p *Plan) uplinkDown() *problem.Problem {
 }
 
 // Failed yields the forwards and static NATs that have failed, in the spec's order.
-func (p *Plan) Failed() iter.Seq2[spec.Resource, *problem.Problem] { return setbacksIn(p.failed) }
+func (p *Plan) Failed() iter.Seq2[spec.Resource, *problem.Problem] { return problemsIn(p.failed) }
 
 // Pending yields those that are pending for a reason of their own, in the spec's order.
-func (p *Plan) Pending() iter.Seq2[spec.Resource, *problem.Problem] { return setbacksIn(p.pending) }
+func (p *Plan) Pending() iter.Seq2[spec.Resource, *problem.Problem] { return problemsIn(p.pending) }
 
 // TranslationsApplied reports whether no forward or static NAT has a problem of its own.
 func (p *Plan) TranslationsApplied() bool { return p.pending.Len()+p.failed.Len() == 0 }
 
-func setbacksIn(m sorted.Map[spec.Slot, setback]) iter.Seq2[spec.Resource, *problem.Problem] {
+func problemsIn(m sorted.Map[spec.Slot, unapplied]) iter.Seq2[spec.Resource, *problem.Problem] {
 	return func(yield func(spec.Resource, *problem.Problem) bool) {
 		for s := range m.Values() {
 			if !yield(s.resource, s.problem) {

@@ -31,9 +31,9 @@ func (f *fitter) record(r spec.Resource, p *problem.Problem) {
 	switch {
 	case p == nil:
 	case p.Failed:
-		f.failed.Set(r.Info().Slot, setback{r, p})
+		f.failed.Set(r.Info().Slot, unapplied{r, p})
 	default:
-		f.pending.Set(r.Info().Slot, setback{r, p})
+		f.pending.Set(r.Info().Slot, unapplied{r, p})
 	}
 }
 
@@ -58,7 +58,7 @@ func (l *Links) forwardConflict(f *spec.Forward, listeners []Listener) *problem.
 	for _, listener := range listeners {
 		port := listener.Addr.Port()
 		takesPort := f.PublicPorts.Contains(port) && slices.Contains(f.Protocols, listener.Protocol)
-		if !takesPort || !listener.hears(l.publicOf(f), l.Uplink.Link.Index) {
+		if !takesPort || !listener.receives(l.publicOf(f), l.Uplink.Link.Index) {
 			continue
 		}
 		if listener.IsAPI {

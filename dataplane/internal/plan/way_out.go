@@ -16,9 +16,9 @@ import (
 // A Lookup returns the route that the kernel picks for a packet that arrives on a link, or nothing if it has none.
 type Lookup func(in ruleset.Link, source, destination netip.Addr) []Route
 
-// faraway are two root name servers of each family, which stand for the Internet. They are only
+// internetProbes are two root name servers of each family, which stand for the Internet. They are only
 // looked up, never sent to. The second is for a machine that has a route of its own to the first.
-var faraway = map[spec.Family][2]netip.Addr{
+var internetProbes = map[spec.Family][2]netip.Addr{
 	spec.IPv4: {netip.MustParseAddr("198.41.0.4"), netip.MustParseAddr("192.33.4.12")},
 	spec.IPv6: {netip.MustParseAddr("2001:503:ba3e::2:30"), netip.MustParseAddr("2001:500:2::c")},
 }
@@ -52,9 +52,9 @@ func (l *Links) lookUpWaysOut(m *Machine, lookup Lookup, family spec.Family) (al
 		}
 		own := n.Addressing(family)
 		host := SomeHost(own.Prefix, own.Gateway)
-		routes := lookup(n.On.Index, host, faraway[family][0])
+		routes := lookup(n.On.Index, host, internetProbes[family][0])
 		if len(routes) > 0 && !routes[0].isBroad() {
-			routes = lookup(n.On.Index, host, faraway[family][1])
+			routes = lookup(n.On.Index, host, internetProbes[family][1])
 		}
 		if family == spec.IPv4 && len(routes) > 0 {
 			for _, addr := range m.routes.insideBroadRoutes() {
@@ -90,14 +90,14 @@ func (l *Links) findDetours(m *Machine, lookup Lookup) {
 	for _, way := range l.waysOut {
 		for _, r := range way.routes {
 			if r.Link != l.frame.Uplink && r.Link != way.network.On.Index {
-				l.frame.Detours = append(l.frame.Detours, ruleset.Detour{In: way.network.On.Index, Out: r.Link, Destinations: l.beyond(m, r.Link, way.family)})
+				l.frame.Detours = append(l.frame.Detours, ruleset.Detour{In: way.network.On.Index, Out: r.Link, Destinations: l.defaultOnlyRanges(m, r.Link, way.family)})
 			}
 		}
 	}
 }
 
-// beyond returns the addresses that would reach a link only by a default route.
-func (l *Links) beyond(m *Machine, link ruleset.Link, family spec.Family) spec.Ranges {
+// defaultOnlyRanges returns the addresses that would reach a link only by a default route.
+func (l *Links) defaultOnlyRanges(m *Machine, link ruleset.Link, family spec.Family) spec.Ranges {
 	var near []netip.Prefix
 	for _, r := range m.routes.sorted {
 		if r.Link == link && !r.isBroad() {
@@ -181,7 +181,7 @@ func (l *Links) diversion(m *Machine, lookup Lookup, n Network, family spec.Fami
 	own := n.Addressing(family)
 	host := SomeHost(own.Prefix, own.Gateway)
 	fromGateway := lookup(0, netip.Addr{}, host)
-	fromOutside := lookup(l.frame.Uplink, faraway[family][0], host) // nothing, too, if rp_filter refuses that source
+	fromOutside := lookup(l.frame.Uplink, internetProbes[family][0], host) // nothing, too, if rp_filter refuses that source
 	for _, r := range slices.Concat(m.routes.within(own.Prefix), fromGateway, fromOutside) {
 		if r.Link != n.On.Index {
 			return fmt.Sprintf("the route \"%s\"", m.Describe(r))

@@ -32,7 +32,7 @@ func routeOf(lookup expr.Fib) field {
 	}}
 }
 
-// bridged returns transit's rule for those frames, if there can be any.
+// bridged returns transit's rule for the frames that the uplink's bridge switches, if it is a bridge.
 func (c *compiler) bridged() []Rule {
 	if c.BridgeMACs == nil {
 		return nil
@@ -56,7 +56,8 @@ func (c *compiler) bridged() []Rule {
 	return []Rule{rule(c.isUplink(iif), c.isUplink(oif), jump("bridged"))}
 }
 
-// MayBeBridged reports whether a live flow that is not translated may be one of those. Its entry does not tell.
+// MayBeBridged reports whether a live flow that is not translated may only be switched by the uplink's bridge.
+// Its conntrack entry does not tell.
 func (p *Policy) MayBeBridged(first Packet, v *Verdict) bool {
 	isOutside := !p.Inside(first.Source.Addr()) && !p.Inside(first.Destination.Addr())
 	return p.BridgeMACs != nil && first.In == p.Uplink && v.Out == p.Uplink && isOutside

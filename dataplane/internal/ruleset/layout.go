@@ -43,7 +43,7 @@ type Set struct {
 
 	// Fixed returns the elements of a set that is named after them, and so never changes. It is nil for any other.
 	Fixed func() Elements
-	// Follows names a set whose keys take their namesakes in this one with them when they go.
+	// Follows names another set. When a key is removed from that one, it is removed from this one too.
 	Follows string
 }
 

@@ -40,7 +40,7 @@ const (
 // OverLimitSets count the packets that a limit has dropped. A key is an address, which a MAC may follow.
 var OverLimitSets = []string{"over_limit4", "over_limit6", "over_limit_mac4", "over_limit_mac6"}
 
-// OverLimitKey reads such a key.
+// OverLimitKey decodes a key of OverLimitSets.
 func OverLimitKey(key Key) (addr netip.Addr, mac spec.MAC) {
 	const paddedMACLen = 8
 	b := []byte(key)
@@ -174,7 +174,7 @@ func (c *compiler) newAddresses(n Network) []Rule {
 
 const addressesChain = "new_addresses"
 
-// addresses renders that chain. Unlike a meter's, it returns.
+// addresses renders addressesChain. Unlike a meter's chain, it returns a packet that is within the limit.
 func (c *compiler) addresses() {
 	if !slices.ContainsFunc(c.present(), func(n Network) bool { return n.NAT.MaxConnections > 0 && c.newAddresses(n) != nil }) {
 		return

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// This file says how a host is counted. limits.go says what is.
+// This file renders the meters that count a host's flows and packets. limits.go says which limits there are.
 
 // A rule that uses sourceMAC starts with fromEthernet. Without that, nft lists it in a form that it cannot load again.
 var sourceMAC = header(nftables.TypeEtherAddr, expr.PayloadBaseLLHeader, 6)

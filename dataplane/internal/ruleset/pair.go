@@ -22,7 +22,7 @@ type Pair struct {
 	APIPort uint16
 }
 
-// Exists reports whether there is one.
+// Exists reports whether the gateway is one of a pair.
 func (p Pair) Exists() bool { return len(p.Peers) > 0 }
 
 var stepNotFromPeer = Step{Drop, problem.Spoofed, "only the peer may send that, by the link that leads to it", byNothing}

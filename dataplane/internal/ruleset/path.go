@@ -12,15 +12,16 @@ import (
 
 // The packet's path:
 //
-//	hook         chain      sees          does                                          file
-//	prerouting   ingress    first packet  judge a flow to a public port, then DNAT it   ingress.go
-//	prerouting   translated first packet  judge it only now, if a rule names a target  ingress.go
-//	input        to_gateway every packet  judge flows to the gateway itself, if asked    to_gateway.go
-//	input        local      every packet  keep invalid TCP from the gateway's stack     local.go
-//	input        no_socket  every packet  refuse new flows that nothing listens for     local.go
-//	forward      transit    every packet  check the source; judge all other new flows   transit.go, egress.go, bridged.go
-//	postrouting  outbound   first packet  SNAT                                          snat.go, exits.go
-//	postrouting  last_look  every packet  let no private source out                     snat.go
+//	hook         chain         sees          does                                         file
+//	prerouting   ingress       first packet  judge a flow to a public port, then DNAT it  ingress.go
+//	prerouting   translated    first packet  judge it only now, if a rule names a target  ingress.go
+//	input        to_gateway    every packet  judge flows to the gateway itself, if asked  to_gateway.go
+//	input        local         every packet  keep invalid TCP from the gateway's stack    local.go
+//	input        no_socket     every packet  refuse new flows that nothing listens for    local.go
+//	output       from_gateway  every packet  drop the gateway's side of a cut local flow  to_gateway.go
+//	forward      transit       every packet  check the source; judge all other new flows  transit.go, egress.go, bridged.go
+//	postrouting  outbound      first packet  SNAT                                         snat.go, exits.go
+//	postrouting  last_look     every packet  let no private source out                    snat.go
 //
 // A host's accepted flows end in the chains of limits.go.
 //

@@ -135,7 +135,7 @@ func (n Network) untranslated() spec.Ranges {
 	return n.Ranges.Of(spec.IPv6)
 }
 
-// routes reports whether addr is one of those.
+// routes reports whether addr is in the network's routed IPv6 ranges, and so is not translated.
 func (n Network) routes(addr netip.Addr) bool { return n.untranslated().Contains(addr) }
 
 // includes reports whether a sorted list has addr.

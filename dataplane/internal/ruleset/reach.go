@@ -122,15 +122,15 @@ func listsPublic(r *spec.Rule, public netip.Addr) bool {
 // forwardSearch finds, for one rule after another, a forward that admits some flow that the rule matches.
 type forwardSearch struct {
 	policy *Policy
-	// Once as many forwards have been looked at in vain as there are, it pays to
-	// merge all of their sources. A rule that shares none of those is then done at once.
-	inVain   int
+	// Once the searches have tried as many forwards without a match as there are, it pays to
+	// merge all of their sources. A rule that shares none of those then needs no search.
+	misses   int
 	admitted spec.Ranges
 }
 
 func (s *forwardSearch) matching(r *spec.Rule) *Forward {
 	p := s.policy
-	if s.admitted == nil && s.inVain > p.forwards.Len() {
+	if s.admitted == nil && s.misses > p.forwards.Len() {
 		s.admitted = p.admittedSources()
 	}
 	if s.admitted != nil && !admits(r.Sources, s.admitted) {
@@ -152,7 +152,7 @@ func (s *forwardSearch) matching(r *spec.Rule) *Forward {
 				if matchesForward(r, f) {
 					return f
 				}
-				s.inVain++
+				s.misses++
 			}
 		}
 	}
