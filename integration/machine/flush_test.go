@@ -40,7 +40,8 @@ func TestAGapInTheTableIsHeardOfEvenAfterABurstOfOtherEvents(t *testing.T) {
 	Eventually(t, "the flow is cut", func() bool {
 		return strings.Contains(gw.Run("conntrack", "--dump", "--proto", "udp", "--sport", "4001"), "mark=2147483648")
 	})
-	a.ReceivesOnly(x.ControlToA(), straight.Send())
+	forbidden := straight.Send()
+	a.ReceivesOnly(x.ControlToA(), forbidden)
 	Equal(t, "the count of repairs", gw.Status().GetActivity().GetDriftRepairs(), 0)
 }
 
@@ -88,7 +89,8 @@ func TestAnOwnedTableOutlastsAFlushAndTheAgent(t *testing.T) {
 	restart := func(flags ...string) *pb.Activity {
 		t.Helper()
 		gw.Agent.Kill()
-		a.ReceivesOnly(x.ControlToA(), x.Send(UDP, "10.77.0.20:9"))
+		forbidden := x.Send(UDP, "10.77.0.20:9")
+		a.ReceivesOnly(x.ControlToA(), forbidden)
 		gw.Start(flags...)
 		activity := gw.Converges().GetActivity()
 		Equal(t, "the count of repairs", activity.GetDriftRepairs(), 0)
@@ -104,7 +106,8 @@ func TestAnOwnedTableOutlastsAFlushAndTheAgent(t *testing.T) {
 
 	thaw := gw.Agent.Freeze()
 	gw.Run("nft", "flush ruleset")
-	a.ReceivesOnly(x.ControlToA(), x.Send(UDP, "10.77.0.20:9"))
+	forbidden := x.Send(UDP, "10.77.0.20:9")
+	a.ReceivesOnly(x.ControlToA(), forbidden)
 	thaw()
 
 	Equal(t, "the commits that adopt the table", restart("--own-table").GetCommits(), 0)

@@ -1,6 +1,7 @@
 package oncall
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/gwagent/gwagent/internal/lab"
@@ -14,7 +15,7 @@ func TestARunningHostLeavesALeaseThatIsTakenBack(t *testing.T) {
 	v4, v6 := a.BootDualStack("dhclient")
 	Mentions(t, gw.CLI("release", MacA).Exits(0), v4, v6)
 	gw.Logs("lease taken back", "caller=uid:0", "ip="+v4)
-	a.MovesIntoPool(v4)
+	Eventually(t, "it leaves its IPv4 address", func() bool { return !slices.Contains(a.Addresses(), v4) })
 	a.MovesIntoPool(v6)
 	EventuallyEqual(t, "the leases on its former addresses", func() (int, int) { return len(gw.LeasesIn(v4)) + len(gw.LeasesIn(v6)), 0 })
 }

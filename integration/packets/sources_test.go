@@ -23,9 +23,11 @@ func admitsOnlyItsSources(gw *Gateway, a *Host) {
 		public := fmt.Sprint("203.0.113.10:", port)
 		a.Receives(x.SendFrom("192.0.2.64", UDP, public))
 		a.Receives(x.SendFrom("198.51.100.9", UDP, public))
-		a.ReceivesOnly(x.SendFrom("192.0.2.95", UDP, public),
+		strangers := []Probe{
 			x.SendFrom("192.0.2.63", UDP, public), x.SendFrom("192.0.2.96", UDP, public),
-			x.SendFrom("198.51.100.8", UDP, public), x.SendFrom("192.0.2.64", TCP, public))
+			x.SendFrom("198.51.100.8", UDP, public), x.SendFrom("192.0.2.64", TCP, public),
+		}
+		a.ReceivesOnly(x.SendFrom("192.0.2.95", UDP, public), strangers...)
 	}
 	for _, public := range []string{"203.0.113.10:8004", "203.0.113.10:8017"} {
 		stranger := x.SendFrom("192.0.2.64", UDP, public)

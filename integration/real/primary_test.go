@@ -37,7 +37,8 @@ func TestConnectionsOutliveThePrimaryBeingRemovedAndPutBack(t *testing.T) {
 	Echoes(t, outbound, 1000)
 	Echoes(t, inbound, 1000)
 	Reads(t, "the source of a new flow", gw.LeavesFrom(a, "10.77.0.20"), "203.0.113.10")
-	a.ReceivesOnly(x.ControlToA(), x.Send(UDP, "203.0.113.20:2023"))
+	forbidden := x.Send(UDP, "203.0.113.20:2023")
+	a.ReceivesOnly(x.ControlToA(), forbidden)
 }
 
 func TestThePrimaryFollowsTheRouterOfADefaultRouteWithoutASource(t *testing.T) {
@@ -51,7 +52,8 @@ func TestThePrimaryFollowsTheRouterOfADefaultRouteWithoutASource(t *testing.T) {
 		route replace default via 192.0.2.1`)
 	machine{Gateway: gw}.awaitPrimary("192.0.2.10")
 	Reads(t, "the source of the live flow", x.Receives(steady.Send()).From.Addr(), "192.0.2.10")
-	a.ReceivesOnly(x.Send(UDP, "192.0.2.10:2023"), x.ControlToA())
+	forbidden := x.ControlToA()
+	a.ReceivesOnly(x.Send(UDP, "192.0.2.10:2023"), forbidden)
 }
 
 func TestADeclaredPrimaryIsWaitedForAndNotReplaced(t *testing.T) {
@@ -67,7 +69,8 @@ func TestADeclaredPrimaryIsWaitedForAndNotReplaced(t *testing.T) {
 	gw.Converges()
 	x.ReceivesOnly(a.ControlOutward(), early)
 	Reads(t, "the source", gw.LeavesFrom(a, "10.77.0.20"), "203.0.113.20")
-	a.ReceivesOnly(x.Send(UDP, "203.0.113.20:2023"), x.ControlToA())
+	forbidden := x.ControlToA()
+	a.ReceivesOnly(x.Send(UDP, "203.0.113.20:2023"), forbidden)
 }
 
 func TestAWriteThatWouldTakeAWorkingForwardsPortIsRefused(t *testing.T) {
