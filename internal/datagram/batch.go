@@ -38,7 +38,7 @@ func (s *Sockaddr) AddrPort() netip.AddrPort {
 // Where the fields are in a struct sockaddr_ll.
 const linkProtocol, linkIndex, linkAddrLen, linkAddr = 2, 4, 11, 12
 
-// HardwareAddr returns that of a packet socket's peer.
+// HardwareAddr returns the link-layer address of a packet socket's peer.
 func (s *Sockaddr) HardwareAddr() []byte { return s.bytes[linkAddr:][:min(s.bytes[linkAddrLen], 8)] }
 
 // OnLink returns the address to which a packet socket sends a frame.
@@ -66,7 +66,8 @@ type vector struct {
 	parts   [MaxBatch]unix.Iovec
 }
 
-// call makes one recvmmsg or sendmmsg. It never waits, so the Go scheduler is not told of it, which would wake another thread.
+// call makes one recvmmsg or sendmmsg. It never waits, so it can be a raw call:
+// telling the Go scheduler of it would wake another thread. On an error the count is -1.
 func (v *vector) call(trap, socket uintptr, messages []Message) (int, syscall.Errno) {
 	for i := range messages {
 		m := &messages[i]
@@ -90,7 +91,7 @@ func Send(socket syscall.RawConn, messages ...Message) error {
 			if errno != 0 {
 				refusal = os.NewSyscallError("sendmmsg", errno)
 			}
-			messages = messages[max(sent, 1):]
+			messages = messages[max(sent, 1):] // an error is about the first message, which is skipped
 		}
 	})
 	return errors.Join(closed, refusal)
@@ -115,7 +116,8 @@ func NewReader(socket syscall.RawConn, payloadSize, controlSize int) *Reader {
 
 // Read waits for some messages, which are good until the next call.
 func (r *Reader) Read() ([]Message, error) {
-	if r.received == len(r.messages) && len(r.messages) < MaxBatch {
+	wasFull := r.received == len(r.messages)
+	if wasFull && len(r.messages) < MaxBatch {
 		r.messages = append(r.messages, Message{Payload: make([]byte, r.payloadSize), Control: make([]byte, r.controlSize)})
 	}
 	for i := range r.messages {
@@ -145,11 +147,11 @@ func (r *Reader) Read() ([]Message, error) {
 	return r.messages[:r.received], nil
 }
 
-// EnlargeBuffers asks for a socket's two, which the kernel then doubles.
+// EnlargeBuffers sets the sizes of a socket's receive and send buffers, which the kernel then doubles.
 func EnlargeBuffers(socket, receive, send int) {
 	enlarge := func(forced, capped, size int) {
 		// The forced option is refused in a user namespace. The other gives as much as the sysctl allows.
-		if unix.SetsockoptInt(socket, unix.SOL_SOCKET, forced, size) != nil {
+		if err := unix.SetsockoptInt(socket, unix.SOL_SOCKET, forced, size); err != nil {
 			_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, capped, size)
 		}
 	}

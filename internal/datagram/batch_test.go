@@ -38,8 +38,9 @@ func TestABurstIsReadInOrderAndAnsweredAroundAMessageThatCannotBeSent(t *testing
 		t.Error("the message without an address was sent")
 	}
 	for n := range byte(burst) {
-		reply := make([]byte, 3)
-		if reply = reply[:must(client.Read(reply))]; !slices.Equal(reply, []byte{n, n}) {
+		buffer := make([]byte, 3)
+		reply := buffer[:must(client.Read(buffer))]
+		if !slices.Equal(reply, []byte{n, n}) {
 			t.Fatalf("reply %d is %v", n, reply)
 		}
 	}

@@ -86,8 +86,11 @@ func (c *cache) remove(element *list.Element) {
 func (c *cache) get(key cacheKey) (_ *dns.Msg, until time.Time) {
 	now := c.now()
 	e := c.use(key, now)
+	if e == nil {
+		return nil, time.Time{}
+	}
 	answer := new(dns.Msg)
-	if e == nil || answer.Unpack(e.packed) != nil {
+	if err := answer.Unpack(e.packed); err != nil {
 		return nil, time.Time{}
 	}
 	age := seconds(now.Sub(e.stored) + time.Second - 1) // rounded up, so that no client keeps it for longer
@@ -122,7 +125,7 @@ func (c *cache) use(key cacheKey, now time.Time) *cached {
 // fetch returns a copy of what ask returns, which may be nil, and keeps that. Calls with the same key share one ask.
 func (c *cache) fetch(key cacheKey, ask func() *dns.Msg) *dns.Msg {
 	shared, _, _ := c.flights.Do(fmt.Sprint(key), func() (any, error) {
-		if answer, _ := c.get(key); answer != nil { // an earlier flight has just landed
+		if answer, _ := c.get(key); answer != nil { // an identical query has just been answered
 			return answer, nil
 		}
 		answer := ask()

@@ -107,7 +107,7 @@ func (l *listener) close() {
 type encodedReply struct {
 	packet []byte
 	rcode  int
-	until  time.Time // the same query gets the same reply, unless its basis changes
+	until  time.Time // the same query gets the same reply, unless its replyInputs change
 }
 
 // A forwarding asks the upstreams, and then calls send once. It is run on a goroutine of its own, so that it holds up no other query.
@@ -135,9 +135,14 @@ func (l *listener) answer(v *view, packet []byte, from client, protocol spec.Pro
 		return finish(s.cache.now().Add(time.Second)), nil
 	}
 	key := cacheKey{s.upstreams.currentVersion(), v.Name.Key(), dns.CanonicalName(rest.question.Name), rest.question.Qtype, flagsOf(query)}
-	if kept, until := s.cache.get(key); kept != nil || !v.forwarded.take(from) {
+	if kept, until := s.cache.get(key); kept != nil {
 		rest.complete(reply, kept)
 		return finish(until), nil
+	}
+	withinQuota := v.forwarded.take(from)
+	if !withinQuota {
+		rest.complete(reply, nil)
+		return finish(time.Time{}), nil
 	}
 	return encodedReply{}, func(send func([]byte)) {
 		defer v.forwarded.release(from) // only once it is sent, or a client that does not read could pile replies up

@@ -23,8 +23,11 @@ const (
 // It reads the question and the header of an OPT record, and nothing else. The library would
 // read the data of every record, where a few kilobytes of compressed names expand to a megabyte.
 func decodeQuery(packet []byte) (query *dns.Msg, rcode int) {
+	if len(packet) < headerLen {
+		return nil, 0
+	}
 	query = new(dns.Msg)
-	if len(packet) < headerLen || query.Unpack(packet[:headerLen]) != nil || query.Response {
+	if err := query.Unpack(packet[:headerLen]); err != nil || query.Response {
 		return nil, 0
 	}
 	wellFormed := decodeSections(packet, query)

@@ -13,24 +13,24 @@ const (
 	recentOverhead = 96
 )
 
-// basis is all that a reply depends on, besides its query and the time.
-type basis struct {
+// replyInputs is all that a reply depends on, besides its query and the time.
+type replyInputs struct {
 	view             *view
 	hosts, upstreams uint64 // their versions
 }
 
 // recentReplies answers a query that differs from an earlier one only in its id, without decoding it. One goroutine may use it.
 type recentReplies struct {
-	basis   basis
-	now     time.Time
-	byQuery map[string]encodedReply
-	bytes   int
+	inputs  replyInputs
+	now     time.Time               // when the batch began
+	byQuery map[string]encodedReply // by the query's bytes after its id
+	bytes   int                     // a replaced reply still counts, so expired ones are swept out in time
 }
 
-// keepIf forgets every reply, unless their basis is still this.
-func (r *recentReplies) keepIf(current basis, now time.Time) {
-	if current != r.basis || r.bytes > maxRecentBytes {
-		*r = recentReplies{basis: current, byQuery: map[string]encodedReply{}}
+// beginBatch forgets every reply if their inputs have changed, or if they take too much memory.
+func (r *recentReplies) beginBatch(current replyInputs, now time.Time) {
+	if current != r.inputs || r.bytes > maxRecentBytes {
+		*r = recentReplies{inputs: current, byQuery: map[string]encodedReply{}}
 	}
 	r.now = now
 }

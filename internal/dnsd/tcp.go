@@ -62,7 +62,8 @@ func (l *listener) serveTCP() error {
 		if mac := senderOfSYN(conn); link == v.Link && !v.BehindRouter && v.DHCP.IsOneHost(mac) {
 			from = clientAt(mac) // all whose MAC is unknown count as one
 		}
-		if !v.admits(link, peer.Addr()) || !v.conns.take(from) {
+		accepted := v.admits(link, peer.Addr()) && v.conns.take(from)
+		if !accepted {
 			hangUp()
 			continue
 		}
@@ -80,7 +81,10 @@ func (l *listener) serveConn(conn net.Conn, from client) {
 	var unanswered sync.WaitGroup
 	defer unanswered.Wait()
 	send := func(reply []byte) {
-		if reply != nil && writeMessage(conn, reply) != nil {
+		if reply == nil {
+			return
+		}
+		if err := writeMessage(conn, reply); err != nil {
 			_ = conn.Close() // half a reply would garble the rest of the stream
 		}
 	}
@@ -92,9 +96,9 @@ func (l *listener) serveConn(conn net.Conn, from client) {
 			return
 		}
 		timeout = nextQueryTimeout
-		reply, later := l.answer(l.view.Load(), query, from, spec.TCP)
-		if later != nil {
-			unanswered.Go(func() { later(send) })
+		reply, forward := l.answer(l.view.Load(), query, from, spec.TCP)
+		if forward != nil {
+			unanswered.Go(func() { forward(send) })
 		} else {
 			send(reply.packet)
 		}

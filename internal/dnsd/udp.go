@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// The kernel doubles both. The first holds the burst that the table lets one host send.
+	// The kernel doubles both. The first holds the burst that the nftables table lets one host send.
 	receiveBuffer = 2 << 20
 	sendBuffer    = 1 << 20
 
@@ -42,7 +42,7 @@ type udpServer struct {
 
 	// Of the batch that is being served.
 	outbox   []datagram.Message
-	releases []func()
+	releases []func() // of its conntrack entries
 }
 
 func (l *listener) serveUDP() error {
@@ -51,7 +51,8 @@ func (l *listener) serveUDP() error {
 		return err
 	}
 	s := &udpServer{listener: l, socket: socket}
-	for reader := datagram.NewReader(socket, maxQuerySize, controlSpace); ; {
+	reader := datagram.NewReader(socket, maxQuerySize, controlSpace)
+	for {
 		queries, err := reader.Read()
 		if err != nil {
 			return err
@@ -62,8 +63,8 @@ func (l *listener) serveUDP() error {
 
 func (s *udpServer) serve(queries []datagram.Message) {
 	v := s.view.Load()
-	s.recent.keepIf(basis{v, v.Hosts.Version(), s.server.upstreams.currentVersion()}, s.server.cache.now())
-	backlog := s.backlog()
+	s.recent.beginBatch(replyInputs{v, v.Hosts.Version(), s.server.upstreams.currentVersion()}, s.server.cache.now())
+	backlog := s.backlog() // once is enough: the send buffer has room for a batch above maxBacklog
 	for _, q := range queries {
 		peer := q.Peer.AddrPort()
 		release := s.server.conntrack.Hold(spec.UDP, peer, s.addr)
@@ -72,15 +73,13 @@ func (s *udpServer) serve(queries []datagram.Message) {
 			release()
 			continue
 		}
-		reply, later := s.replyTo(v, q.Payload, from)
-		if later != nil {
-			s.server.serving.Go(func() {
-				defer release()
-				later(func(reply []byte) { s.sendLate(q.Peer, from, reply) })
-			})
+		reply, forward := s.replyTo(v, q.Payload, from)
+		if forward != nil {
+			s.startForwarding(forward, q.Peer, from, release)
 			continue
 		}
-		if reply != nil && s.maySendTo(peer.Addr(), from, backlog) {
+		isAllowed := reply != nil && s.allowReply(peer.Addr(), from, backlog)
+		if isAllowed {
 			s.outbox = append(s.outbox, datagram.Message{Peer: q.Peer, Payload: reply})
 		}
 		s.releases = append(s.releases, release)
@@ -112,16 +111,22 @@ func (s *udpServer) replyTo(v *view, query []byte, from client) ([]byte, forward
 		v.replies.add(reply.rcode)
 		return reply.packet, nil
 	}
-	reply, later := s.answer(v, query, from, spec.UDP)
+	reply, forward := s.answer(v, query, from, spec.UDP)
 	s.recent.add(query, reply)
-	return reply.packet, later
+	return reply.packet, forward
 }
 
-// sendLate may be called from any goroutine.
-func (s *udpServer) sendLate(peer datagram.Sockaddr, asker client, reply []byte) {
-	if reply != nil && s.maySendTo(peer.AddrPort().Addr(), asker, s.backlog()) {
-		_ = datagram.Send(s.socket, datagram.Message{Peer: peer, Payload: reply}) // the client asks again
-	}
+// startForwarding answers a query outside its batch. Within serve, its closure would move every query to the heap.
+func (s *udpServer) startForwarding(forward forwarding, peer datagram.Sockaddr, asker client, release func()) {
+	s.server.serving.Go(func() {
+		defer release()
+		forward(func(reply []byte) {
+			isAllowed := reply != nil && s.allowReply(peer.AddrPort().Addr(), asker, s.backlog())
+			if isAllowed {
+				_ = datagram.Send(s.socket, datagram.Message{Peer: peer, Payload: reply}) // the client asks again
+			}
+		})
+	})
 }
 
 // backlog returns how many bytes of replies have yet to leave.
@@ -130,9 +135,9 @@ func (s *udpServer) backlog() (bytes int) {
 	return bytes
 }
 
-// maySendTo keeps the socket open for everybody. A reply to an address that answers
+// allowReply keeps the socket open for everybody. A reply to an address that answers
 // no ARP stays in the send buffer for 3 s, and once that is full no reply can leave.
-func (l *listener) maySendTo(host netip.Addr, asker client, backlog int) bool {
+func (l *listener) allowReply(host netip.Addr, asker client, backlog int) bool {
 	if backlog < sharedBacklog || l.view.Load().BehindRouter || l.server.neighbours.Get(l.link, host).Resolved() {
 		return true
 	}

@@ -35,7 +35,7 @@ func (e Entry) Unresolved() bool { return e.state&(unix.NUD_INCOMPLETE|unix.NUD_
 
 // Get returns the entry of an address on a link.
 func (c *Cache) Get(link int, addr netip.Addr) Entry {
-	for _, entry := range c.execute(unix.RTM_GETNEIGH, 0, about(link, addr, 0)) {
+	for _, entry := range c.execute(unix.RTM_GETNEIGH, 0, requestFor(link, addr, 0)) {
 		return entry
 	}
 	return Entry{}
@@ -48,7 +48,7 @@ func (c *Cache) All() []Entry {
 
 // Resolve has the kernel ask for an address, as a packet for it would.
 func (c *Cache) Resolve(link int, addr netip.Addr) {
-	c.execute(unix.RTM_NEWNEIGH, netlink.Create|netlink.Acknowledge, about(link, addr, unix.NTF_USE))
+	c.execute(unix.RTM_NEWNEIGH, netlink.Create|netlink.Acknowledge, requestFor(link, addr, unix.NTF_USE))
 }
 
 // Close releases the socket, until the cache is used again.
@@ -87,7 +87,7 @@ func (c *Cache) execute(kind netlink.HeaderType, flags netlink.HeaderFlags, requ
 	return entries
 }
 
-func about(link int, addr netip.Addr, flags uint8) []byte {
+func requestFor(link int, addr netip.Addr, flags uint8) []byte {
 	header := unix.NdMsg{Family: unix.AF_INET, Ifindex: int32(link), Flags: flags}
 	if addr.Is6() {
 		header.Family = unix.AF_INET6

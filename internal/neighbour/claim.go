@@ -42,8 +42,9 @@ func ReadClaim(etherType uint16, payload []byte) Claim {
 
 func readARPClaim(payload []byte) Claim {
 	var p arp.Packet
+	err := p.UnmarshalBinary(payload)
 	switch {
-	case p.UnmarshalBinary(payload) != nil || !p.SenderIP.Is4():
+	case err != nil || !p.SenderIP.Is4():
 		return Claim{}
 	case p.SenderIP.IsUnspecified():
 		return Claim{Addr: p.TargetIP, Tentative: true}
