@@ -112,7 +112,7 @@ func editedReservations(delta *spec.Delta) (keys []spec.Name) {
 func networksOf(g *spec.Gateway) map[spec.Name]*network {
 	networks := map[spec.Name]*network{}
 	for _, n := range g.Networks() {
-		networks[n.Name.Key()] = &network{Network: n, settings4: encoded(settings4(n))}
+		networks[n.Name.Key()] = &network{Network: n, settings4: encodeOptions4(settings4(n))}
 	}
 	return networks
 }

@@ -16,7 +16,8 @@ type Displaced struct {
 	From, To    netip.Addr        // To is zero if it has no reservation
 }
 
-// DisplacedBy returns them in address order. Unless the write touches a network, it costs what the write changes.
+// DisplacedBy returns the hosts that a write displaces, in address order.
+// Unless the write touches a network, it costs what the write changes.
 func (h *Hosts) DisplacedBy(delta *spec.Delta) (all []Displaced) {
 	for l := range h.concernedBy(delta) {
 		to, stays := destinationIn(delta.New, l)

@@ -84,7 +84,7 @@ func (req *request4) settingsFrom(all options4) (_ options4, whole bool) {
 			size += optionSize(value)
 		}
 	}
-	return encoded(chosen), whole
+	return encodeOptions4(chosen), whole
 }
 
 // optionSize counts a code and a length for each part of a long option (RFC 3396).

@@ -63,7 +63,8 @@ func (c *clientLog) allow(now time.Time, client spec.MAC) (allowed bool, leftOut
 		c.minute = now
 		clear(c.byClient)
 	}
-	if c.byClient[client] == linesPerClientAndMinute || !c.all.AllowN(now, 1) {
+	allowed = c.byClient[client] < linesPerClientAndMinute && c.all.AllowN(now, 1)
+	if !allowed {
 		c.leftOut++
 		return false, 0
 	}

@@ -35,7 +35,8 @@ const (
 	minPayload = 300
 )
 
-// message4 is one of the server's, written straight into its bytes. The library's map of options took a fifth of a renewal's time.
+// message4 is a DHCPv4 message from the server, written straight into its bytes.
+// The library's map of options would take a fifth of a renewal's time.
 type message4 struct {
 	kind    dhcpv4.MessageType
 	server  netip.Addr
@@ -76,7 +77,7 @@ func (m *message4) addTime(code dhcpv4.OptionCode, d time.Duration) {
 	m.add(code, seconds[:])
 }
 
-// end comes after the last option.
+// end adds the End option, and pads the message to minPayload.
 func (m *message4) end() {
 	m.payload = append(m.payload, dhcpv4.OptionEnd.Code())
 	m.payload = append(m.payload, make([]byte, max(0, minPayload-len(m.payload)))...)

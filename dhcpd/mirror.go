@@ -23,7 +23,7 @@ func (s *Server) SetStandby(standby bool) {
 	s.update(func(now Instant) { s.responder.book.Follow(now, standby) })
 }
 
-// SetPeer names the other's MACs, which are no impostors when they have the gateway's addresses.
+// SetPeer names the other gateway's MACs, which are no impostors when they have the gateway's addresses.
 func (s *Server) SetPeer(macs []spec.MAC) { s.responder.peer.Store(&macs) }
 
 func (r *responder) isPeer(mac spec.MAC) bool {
@@ -43,7 +43,7 @@ func (s *Server) Share() []boltfile.Record {
 	return leasedb.Encode(records, s.clock.epoch())
 }
 
-// Unshare ends that.
+// Unshare stops collecting changes for TakeChanges.
 func (s *Server) Unshare() { s.update(func(Instant) { s.responder.book.Unshare() }) }
 
 // Unshared returns how many changes TakeChanges has.
@@ -63,7 +63,8 @@ func (s *Server) Mirror(changes []boltfile.Record, whole bool) error {
 		return err
 	}
 	s.update(func(now Instant) {
-		if !s.responder.book.Mirror(now, writes, whole) {
+		isMirror := s.responder.book.Mirror(now, writes, whole)
+		if !isMirror {
 			err = errors.New("this gateway is not the standby")
 		}
 	})

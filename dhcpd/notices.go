@@ -14,8 +14,8 @@ import (
 const (
 	// noticeMemory is how long a notice outlasts the last frame that gave rise to it.
 	noticeMemory = 10 * time.Minute
-	// noticeTurn is how long one stands before another may replace it, so that no host can flood the log or the watchers.
-	noticeTurn = 10 * time.Second
+	// noticeHoldDown is how long one stands before another may replace it, so that no host can flood the log or the watchers.
+	noticeHoldDown = 10 * time.Second
 )
 
 var noticeReasons = []problem.Reason{
@@ -35,7 +35,7 @@ func (r *responder) notice(now Instant, n *network, warning *problem.Problem) {
 	switch {
 	case stands && warning.Equal(r.latestHosts().notices[key]):
 		r.noticed[key] = noticeTimes{times.first, now}
-	case !stands || now >= times.first.Add(noticeTurn):
+	case !stands || now >= times.first.Add(noticeHoldDown):
 		r.noticed[key] = noticeTimes{now, now}
 		r.editNotices()[key] = warning
 		r.outbox.notices = append(r.outbox.notices, warning)

@@ -25,6 +25,7 @@ type reader struct {
 // queue keeps a change for the end of the batch, so that all of its frames share one lock and one published view.
 func (r *reader) queue(change func(now Instant)) { r.queued = append(r.queued, change) }
 
+// flush ends a batch: it runs the queued changes, and sends their replies.
 func (r *reader) flush() {
 	if len(r.queued) > 0 {
 		r.server.update(r.queued...)
@@ -33,8 +34,8 @@ func (r *reader) flush() {
 	r.queued = r.queued[:0]
 }
 
-// withinLimit counts a message that sender has sent in client's name.
-func (r *reader) withinLimit(sender, client spec.MAC) bool {
+// countMessage counts one that sender has sent in client's name, and mutes a sender that floods.
+func (r *reader) countMessage(sender, client spec.MAC) (withinLimit bool) {
 	n := r.server.Hosts().gateway.Network(r.link.scope.Network)
 	if n == nil {
 		return false
@@ -61,7 +62,8 @@ func (r *reader) receiveDHCP4(sender spec.MAC, packet []byte) {
 	if len(d.Payload) >= chaddrOffset+len(client) {
 		client = spec.MAC(d.Payload[chaddrOffset:])
 	}
-	if !r.withinLimit(sender, client) || !ok {
+	within := r.countMessage(sender, client)
+	if !within || !ok {
 		return
 	}
 	if req, ok := parseRequest4(r.link.scope, sender, d); ok {
@@ -76,7 +78,8 @@ func (r *reader) receiveARP(sender spec.MAC, packet []byte) {
 }
 
 func (r *reader) receiveIPv6(sender spec.MAC, packet []byte) {
-	if !r.overhear(sender, neighbour.ReadClaim(unix.ETH_P_IPV6, packet)) {
+	mayBeAnswered := r.overhear(sender, neighbour.ReadClaim(unix.ETH_P_IPV6, packet))
+	if !mayBeAnswered {
 		return
 	}
 	if d, isUDP := wire.ParseUDP6(packet); isUDP {
@@ -103,7 +106,7 @@ func (r *reader) receiveDHCP6(sender spec.MAC, d wire.Datagram) {
 // overhear passes on what a frame says about an address, and reports whether its sender is a host within its limit.
 func (r *reader) overhear(sender spec.MAC, claim neighbour.Claim) bool {
 	r.link.prober.Heard(claim.InUse(), sender) // even from a machine that is over its limit
-	within := r.withinLimit(sender, sender)
+	within := r.countMessage(sender, sender)
 	user := lease.Host{Scope: r.link.scope, MAC: sender}
 	// The kernel heeds every frame, so a guest must not hide a false claim behind a hundred true ones.
 	if !sender.IsHost() || sender == r.link.mac || !within && !r.server.Hosts().isAnothers(claim.InUse(), user) {

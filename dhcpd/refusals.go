@@ -18,7 +18,7 @@ type Refusal struct {
 	At     Instant
 }
 
-// Refused returns a network's recent ones that may still hold, the latest first.
+// Refused returns a network's recent refusals that may still hold, the latest first.
 func (h *Hosts) Refused(n *spec.Network) []Refusal {
 	now := h.clock.instant()
 	return slices.DeleteFunc(slices.Clone(h.refusals.Get(n.Name.Key())), func(r Refusal) bool {

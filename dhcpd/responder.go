@@ -174,7 +174,8 @@ func (r *responder) publish() {
 
 // receive answers a request or, if it has to wait, keeps it in place of the host's earlier one.
 func (r *responder) receive(now Instant, host lease.Host, req request) {
-	if req.admit(r, now) {
+	admitted := req.admit(r, now)
+	if admitted {
 		r.waiting[host] = waiter{req, now}
 		r.wake(now, host)
 	}

@@ -148,7 +148,8 @@ type Pending struct {
 	Arrivals  []Arrival
 }
 
-// Pending returns that. Call it before Hosts, so that the view knows of every host that has left or taken one of the addresses.
+// Pending returns what waits for the dataplane.
+// Call it before Hosts, so that the view knows of every host that has left or taken one of the addresses.
 func (s *Server) Pending() Pending {
 	return inspect(s.responder, func(b *lease.Book) Pending { return Pending{b.Vacancies(), b.Arrivals()} })
 }

@@ -50,7 +50,7 @@ type options4 struct {
 	encoded []byte
 }
 
-func encoded(options dhcpv4.Options) options4 { return options4{options, options.ToBytes()} }
+func encodeOptions4(options dhcpv4.Options) options4 { return options4{options, options.ToBytes()} }
 
 // hostSettings is what one host is told besides its address.
 type hostSettings struct {
@@ -79,7 +79,7 @@ func (req *request4) settingsOf(n *network, reserved *spec.Reservation) hostSett
 	if len(own) > 0 {
 		all := maps.Clone(s.options.byCode)
 		maps.Copy(all, own)
-		s.options = encoded(all)
+		s.options = encodeOptions4(all)
 	}
 	return s
 }

@@ -16,10 +16,8 @@ type addressSet struct {
 
 // rangeAround returns the range that holds addr.
 func (s *addressSet) rangeAround(addr netip.Addr) (netipx.IPRange, bool) {
-	for _, r := range s.byLast.From(addr) {
-		return r, r.Contains(addr)
-	}
-	return netipx.IPRange{}, false
+	_, r, found := s.byLast.Ceiling(addr)
+	return r, found && r.Contains(addr)
 }
 
 func (s *addressSet) add(addr netip.Addr) {

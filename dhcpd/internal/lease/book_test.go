@@ -108,7 +108,8 @@ func TestNudgesBackOffAndEnd(t *testing.T) {
 	w.reserve(a, v4(20))
 	var seconds []int
 	for second := 1; second <= 600; second++ {
-		if w.pass(time.Second); len(w.nudges) > len(seconds) {
+		w.pass(time.Second)
+		if len(w.nudges) > len(seconds) {
 			seconds = append(seconds, second)
 		}
 	}
@@ -152,7 +153,8 @@ func TestOneHostCannotDeclineThePoolAway(t *testing.T) {
 func TestAFloodOfStrangersIsBoundedAndKeepsNoReservedHostOut(t *testing.T) {
 	w := newWorld(spec.IPv4)
 	w.plan.Hosts = netipx.MustParseIPRange("10.0.0.1-10.255.255.254")
-	w.plan.Pool, w.plan.Probe = w.plan.Hosts, false
+	w.plan.Pool = w.plan.Hosts
+	w.plan.Probe = false
 	w.reserve(w.host(1), v4(20))
 	for i := range 5 * maxClaims {
 		w.book.Offer(w.now, Ask{Host: Host{w.plan.Scope, spec.MAC{6, 0, 0, byte(i >> 16), byte(i >> 8), byte(i)}}})

@@ -19,7 +19,8 @@ type Arrival struct {
 	hold *hold
 }
 
-// Arrivals lists them. Ask for them before taking the view that the dataplane works from, so that the view has them.
+// Arrivals lists the leases that wait for the dataplane.
+// Ask for them before taking the view that the dataplane works from, so that the view has them.
 func (b *Book) Arrivals() (found []Arrival) {
 	for addr, h := range b.arrivals {
 		found = append(found, Arrival{addr, h})

@@ -44,7 +44,7 @@ func (b *Book) Share() []Record {
 	return b.Current()
 }
 
-// Unshare ends that.
+// Unshare stops noting changes.
 func (b *Book) Unshare() { b.unshared = nil }
 
 // Current is Records without the leases that have ended.

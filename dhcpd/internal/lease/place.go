@@ -27,7 +27,8 @@ func (b *Book) place(now Instant, s *scope, host Host, hint netip.Addr) (addr ne
 	if !b.Serves(host) {
 		return netip.Addr{}, true
 	}
-	if addr, ready := b.placeInPool(now, s, host, hint); addr.IsValid() || !ready && l == nil {
+	addr, ready = b.placeInPool(now, s, host, hint)
+	if addr.IsValid() || !ready && l == nil {
 		return addr, ready
 	}
 

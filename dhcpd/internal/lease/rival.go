@@ -9,7 +9,7 @@ import (
 // second card, the address's last holder, or a guest that is after the host's traffic.
 
 const (
-	inquiryGap   = 10 * time.Second // between two about the same machine and address
+	inquiryGap   = 10 * time.Second // between two inquiries about the same machine and address
 	maxInquiries = 1 << 12
 )
 
@@ -47,7 +47,7 @@ type rivalry struct {
 	addr  netip.Addr
 }
 
-// inquiry finds out what to make of one.
+// inquiry probes a rivalry, to tell a second card from an impostor.
 type inquiry struct {
 	rivalry
 	rightful     Host

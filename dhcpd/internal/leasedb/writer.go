@@ -11,7 +11,7 @@ const (
 	retryInterval = time.Second
 	// gatherTime is how long a commit that follows closely on another waits for more leases. A commit costs as much CPU as ten exchanges.
 	gatherTime = 10 * time.Millisecond
-	// gatherPause follows a wait that has brought nothing.
+	// gatherPause is how long commits go without that wait, once one has brought no more leases.
 	gatherPause = time.Second
 )
 
@@ -25,7 +25,8 @@ type Writer struct {
 	queue []lease.Write
 
 	// Only Run uses these.
-	lastCommit, lastVainWait time.Time
+	lastCommit time.Time
+	gatherFrom time.Time // the end of the last gatherPause
 }
 
 // NewWriter returns a writer that passes each batch to commit, and then its outcome to report.
@@ -67,20 +68,20 @@ func (w *Writer) Run(stop <-chan struct{}) {
 	}
 }
 
-// gather waits while hosts come in a steady stream. If none comes in the second half
-// of the wait, those that are there may be holding the next ones up, so it stops waiting for a while.
+// gather delays a commit while leases come in a steady stream, so that more share it. If none comes in the second half
+// of the wait, the next may be waiting for this commit, as behind a client that asks for one at a time. So it pauses.
 func (w *Writer) gather() {
-	if time.Since(w.lastCommit) > gatherTime/2 || time.Since(w.lastVainWait) < gatherPause {
+	if time.Since(w.lastCommit) > gatherTime/2 || time.Now().Before(w.gatherFrom) {
 		return
 	}
 	time.Sleep(gatherTime / 2)
 	halfway := w.queued()
 	time.Sleep(gatherTime / 2)
 	if w.queued() == halfway {
-		w.lastVainWait = time.Now()
+		w.gatherFrom = time.Now().Add(gatherPause)
 	}
 	select {
-	case <-w.ready: // the commit takes what it stands for
+	case <-w.ready: // the coming commit takes those writes, so an empty one need not follow
 	default:
 	}
 }

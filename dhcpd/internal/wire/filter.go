@@ -50,7 +50,9 @@ func assemble(link int, etherType uint16, filter []bpf.Instruction, muted []spec
 		bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: uint32(etherType), SkipTrue: uint8(len(filter) + 1)},
 	}
 	program = append(program, filter...)
-	program = append(program, bpf.Jump{Skip: 1}, refuse,
+	program = append(program,
+		bpf.Jump{Skip: 1}, // where the filter accepts
+		refuse,            // where it refuses
 		// A socket that is bound to one EtherType also sees the frames of the links that are stacked on this one.
 		bpf.LoadExtension{Num: bpf.ExtInterfaceIndex},
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(link), SkipTrue: 1},

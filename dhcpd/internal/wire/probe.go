@@ -131,7 +131,8 @@ func (p *Prober) isPending(probe *Probe) bool {
 
 // finish ends a probe, unless an answer or its timer has just done so.
 func (p *Prober) finish(probe *Probe, sent bool) {
-	if p.remove(probe) {
+	wasPending := p.remove(probe)
+	if wasPending {
 		probe.heard.Sent = sent
 		probe.Done(probe.heard)
 	}

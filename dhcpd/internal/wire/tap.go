@@ -50,9 +50,10 @@ func TapARP(link int) (*Tap, error) { return openTap(link, unix.ETH_P_ARP, nil) 
 // TapIPv6 opens a tap for what clients send to a DHCPv6 server, and for neighbour discovery.
 func TapIPv6(link int) (*Tap, error) { return openTap(link, unix.ETH_P_IPV6, filterIPv6) }
 
-// binding returns the EtherType to bind to. A socket on all of them sees each forwarded packet. But bound to
-// IP alone, a socket would get each packet after the IP stack, which would then have to copy every one that it translates.
-func binding(etherType uint16) int {
+// protocolToBind returns the EtherType that a tap's socket is bound to. ARP's own keeps forwarded packets away from it.
+// The IP taps bind to all, and filter: bound to IP alone, a socket would get each packet after
+// the IP stack, which would then have to copy every one that it translates.
+func protocolToBind(etherType uint16) int {
 	if etherType == unix.ETH_P_ARP {
 		return unix.ETH_P_ARP
 	}
@@ -64,7 +65,7 @@ func openTap(link int, etherType uint16, filter []bpf.Instruction) (*Tap, error)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := packet.Listen(&net.Interface{Index: link}, packet.Datagram, binding(etherType), &packet.Config{Filter: program})
+	conn, err := packet.Listen(&net.Interface{Index: link}, packet.Datagram, protocolToBind(etherType), &packet.Config{Filter: program})
 	if err != nil {
 		return nil, fmt.Errorf("open a packet socket: %w", err)
 	}
@@ -98,7 +99,8 @@ func (t *Tap) Send(to spec.MAC, payload []byte) error {
 
 // Read passes on each frame, in a buffer that is reused, until the tap is closed or fails. It calls flush after each batch.
 func (t *Tap) Read(receive func(from spec.MAC, payload []byte), flush func()) error {
-	for reader := datagram.NewReader(t.socket, MaxFrame, 0); ; {
+	reader := datagram.NewReader(t.socket, MaxFrame, 0)
+	for {
 		frames, err := reader.Read()
 		if errors.Is(err, unix.ENETDOWN) {
 			continue // reported once, and the socket works again when the link comes up
