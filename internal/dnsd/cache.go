@@ -24,6 +24,7 @@ const (
 // cacheKey is all that an upstream's answer depends on. It has the network, so that none can tell what another has asked.
 type cacheKey struct {
 	upstreams uint64 // their version
+	zones     uint64 // the version in the query's view, which may be older than the upstreams'
 	network   spec.Name
 	name      string // canonical
 	qtype     uint16

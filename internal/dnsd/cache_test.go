@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/gwagent/gwagent/internal/spec"
+	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
 // cachingFixture serves both networks with a cache, and a clock that only pass moves.
@@ -134,6 +137,25 @@ func TestTheCacheIsEmptiedOnlyWhenTheUpstreamsChange(t *testing.T) {
 
 	f.Configure(configOf([]Network{app()}, 20, second.at))
 	expect(t, conn, example(), "NXDOMAIN")
+}
+
+func TestAQueryThatRacesAChangeOfZonesLeavesNoStaleAnswer(t *testing.T) {
+	stale, current := newUpstream(t, records(2)), newUpstream(t, records(1))
+	f := newFixture(t)
+	sendZoneTo := func(up *upstream) {
+		settings := &pb.Dns{Zones: []*pb.DnsZone{{Domain: "example.test", Upstreams: []string{up.at.String()}}}}
+		gateway := must(spec.Parse(&pb.Spec{Uplink: &pb.Uplink{Interface: "wan0"}, Dns: settings}))
+		f.Configure(Config{Gateway: gateway, Networks: []Network{app()}})
+	}
+	sendZoneTo(stale)
+	l := f.listeners[f.endpoints(app())[0]]
+	loadedEarlier := l.view.Load()
+	sendZoneTo(current)
+
+	_, forward := l.answer(loadedEarlier, must(example().Pack()), client{}, spec.UDP)
+	forward(func([]byte) {})
+	stale.wasAsked(t, 1)
+	expect(t, f.dial("udp", appHost, appDNS), example(), exampleAnswer)
 }
 
 func TestAChangeOfTheGatewaysOwnResolversCounts(t *testing.T) {

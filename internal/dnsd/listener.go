@@ -134,7 +134,10 @@ func (l *listener) answer(v *view, packet []byte, from client, protocol spec.Pro
 	if rest == nil {
 		return finish(s.cache.now().Add(time.Second)), nil
 	}
-	key := cacheKey{s.upstreams.currentVersion(), v.Name.Key(), dns.CanonicalName(rest.question.Name), rest.question.Qtype, flagsOf(query)}
+	key := cacheKey{
+		upstreams: s.upstreams.currentVersion(), zones: v.zonesVersion, network: v.Name.Key(),
+		name: dns.CanonicalName(rest.question.Name), qtype: rest.question.Qtype, flags: flagsOf(query),
+	}
 	if kept, until := s.cache.get(key); kept != nil {
 		rest.complete(reply, kept)
 		return finish(until), nil

@@ -93,7 +93,7 @@ func (s *Server) Configure(config Config) map[spec.Name]error {
 			own = append(own, at.addr)
 		}
 	}
-	s.upstreams.set(config.Gateway.DNS(), own)
+	zonesVersion := s.upstreams.set(config.Gateway.DNS(), own)
 	s.cache.resize(config.Gateway.DNS().CacheSize)
 
 	kept := make(map[spec.Name]*quotas, len(config.Networks))
@@ -103,6 +103,7 @@ func (s *Server) Configure(config Config) map[spec.Name]error {
 		}
 		key := v.Name.Key()
 		v.quotas = cmp.Or(s.quotas[key], newQuotas())
+		v.zonesVersion = zonesVersion
 		kept[key] = v.quotas
 		if err := s.serve(v); err != nil {
 			failures[key] = err

@@ -20,13 +20,14 @@ type upstreams struct {
 	patience  time.Duration
 	now       func() time.Time
 
-	mu         sync.Mutex
-	given, own []netip.AddrPort
-	zones      []spec.Zone
-	version    uint64           // rises whenever any of the resolvers change
-	lastSystem []netip.AddrPort // as of that version
-	system     systemResolvers
-	health     map[netip.AddrPort]health
+	mu           sync.Mutex
+	given, own   []netip.AddrPort
+	zones        []spec.Zone
+	zonesVersion uint64
+	version      uint64           // rises whenever any of the resolvers change
+	lastSystem   []netip.AddrPort // as of that version
+	system       systemResolvers
+	health       map[netip.AddrPort]health
 }
 
 // health is when an upstream last did each of these.
@@ -48,16 +49,21 @@ func newUpstreams(log *slog.Logger, conntrack Conntrack) *upstreams {
 }
 
 // set takes the spec's upstreams, and the server's own addresses, where a query would loop.
-func (u *upstreams) set(settings *spec.DNS, own []netip.AddrPort) {
+func (u *upstreams) set(settings *spec.DNS, own []netip.AddrPort) (zonesVersion uint64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	sameZone := func(a, b spec.Zone) bool { return a.Domain == b.Domain && slices.Equal(a.Upstreams, b.Upstreams) }
-	if !slices.Equal(u.given, settings.Upstreams) || !slices.EqualFunc(u.zones, settings.Zones, sameZone) {
+	zonesChanged := !slices.EqualFunc(u.zones, settings.Zones, sameZone)
+	if zonesChanged {
+		u.zonesVersion++
+	}
+	if zonesChanged || !slices.Equal(u.given, settings.Upstreams) {
 		u.version++
 	}
 	u.given = settings.Upstreams
 	u.zones = settings.Zones
 	u.own = own
+	return u.zonesVersion
 }
 
 // currentVersion also notices a change of the gateway's own resolvers.

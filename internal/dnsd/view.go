@@ -13,7 +13,8 @@ type view struct {
 	Network
 	*site
 	*quotas
-	origin string // the domain, with its final dot
+	origin       string // the domain, with its final dot
+	zonesVersion uint64 // changes with the zones' upstreams
 
 	visible []*view // itself, then the networks that it sees
 	hidden  []*view // the others
@@ -26,7 +27,7 @@ type site struct {
 	links map[int]bool                // of the networks
 }
 
-// newViews returns them in the order of the configuration, without their quotas.
+// newViews returns a view for each network, in the order of the configuration, without its quotas and zonesVersion.
 func newViews(config Config) (views []*view) {
 	shared := &site{Config: config, zones: map[string][]netip.AddrPort{}, links: map[int]bool{}}
 	for _, z := range config.Gateway.DNS().Zones {
