@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"math"
 	"runtime"
@@ -18,8 +19,9 @@ import (
 // fakeAgent answers as a test tells it to. Any other method panics.
 type fakeAgent struct {
 	Agent
-	apply func(*pb.Spec) error
-	watch func(ctx context.Context, send func(*pb.Status) error) error
+	apply  func(*pb.Spec) error
+	watch  func(ctx context.Context, send func(*pb.Status) error) error
+	backup func(io.Writer) error
 }
 
 func (fakeAgent) Member() *pair.Member { return nil }
@@ -31,6 +33,8 @@ func (f fakeAgent) Apply(_ context.Context, _ agent.Write, source *pb.Spec) (age
 func (f fakeAgent) Watch(ctx context.Context, send func(*pb.Status) error) error {
 	return f.watch(ctx, send)
 }
+
+func (f fakeAgent) Backup(_ context.Context, w io.Writer) error { return f.backup(w) }
 
 // connect serves the agent on a Unix socket, and returns a client's connection to it.
 func connect(t *testing.T, a Agent, options ...grpc.DialOption) *grpc.ClientConn {

@@ -1,8 +1,6 @@
 package api
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -115,24 +113,6 @@ func (s *service) ReleaseLease(ctx context.Context, req *pb.ReleaseLeaseRequest)
 	}
 	leases, err := s.agent.Release(callerOf(ctx), filter)
 	return &pb.ReleaseLeaseResponse{Leases: leases}, err
-}
-
-func (s *service) Backup(_ *pb.BackupRequest, stream grpc.ServerStreamingServer[pb.BackupResponse]) error {
-	parts := bufio.NewWriterSize(backupStream{stream}, backupPart)
-	if err := s.agent.Backup(stream.Context(), parts); err != nil {
-		return err
-	}
-	return parts.Flush()
-}
-
-const backupPart = 256 << 10
-
-type backupStream struct {
-	grpc.ServerStreamingServer[pb.BackupResponse]
-}
-
-func (s backupStream) Write(data []byte) (int, error) {
-	return len(data), s.Send(&pb.BackupResponse{Data: bytes.Clone(data)}) // gRPC may read it later
 }
 
 func pageSize(asked uint32) int { return int(min(cmp.Or(asked, defaultPageSize), maxPageSize)) }
