@@ -51,17 +51,17 @@ type Agent struct {
 	meter    dataplane.Meter
 	recorder *recorder
 	member   *pair.Member
-	walks    chan struct{} // each caller that walks the flows has a place in it
+	walks    chan struct{} // a semaphore for the callers that dump conntrack
 	closers  []func() error
 
-	// One each, so that a flood of queries delays no renewal.
+	// DHCP and DNS each have their own, so that a flood of queries delays no renewal.
 	dhcpFlows, dnsFlows dataplane.Reaper
 
 	current atomic.Pointer[status.Snapshot]
 	changed broadcast // the status may read differently
 	feed    feed
 
-	// A write fills writeTurn for as long as it runs, and only then uses the store.
+	// writeTurn is a lock that can be waited for in a select. Only its holder uses the store.
 	writeTurn    chan struct{}
 	store        *store.Store
 	storeProblem atomic.Pointer[problem.Problem] // why writes are refused
@@ -101,8 +101,8 @@ func Open(config Config) (*Agent, error) {
 	if len(a.Pair.Peers) > 0 {
 		a.joinPair(stored)
 	}
-	// A standby waits for the active's word, since the write may have been confirmed there.
-	if stored.Unconfirmed && !a.takeRole() {
+	// A standby leaves an unconfirmed write alone, since it may have been confirmed at the active.
+	if stored.Unconfirmed && !a.isStandby() {
 		a.kernel.ExpectAnotherSpec()
 		stored, err = a.undoAtStart(stored)
 		if err != nil {

@@ -25,7 +25,7 @@ var backupFiles = []string{store.FileName, dhcpd.FileName}
 // maxBackupFile is far above what the limits of a spec and of its history let a file grow to.
 const maxBackupFile = 2 << 30
 
-// Backup writes one. Its files are made from memory, so it also saves the state from a disk that is failing.
+// Backup writes a backup to w. Its files are made from memory, so it also saves the state from a disk that is failing.
 func (a *Agent) Backup(ctx context.Context, w io.Writer) error {
 	var state store.State
 	var leases []byte
@@ -42,7 +42,13 @@ func (a *Agent) Backup(ctx context.Context, w io.Writer) error {
 		return err
 	}
 	archive := tar.NewWriter(w)
-	return cmp.Or(addFile(archive, store.FileName, stored), addFile(archive, dhcpd.FileName, leases), archive.Close())
+	if err := addFile(archive, store.FileName, stored); err != nil {
+		return err
+	}
+	if err := addFile(archive, dhcpd.FileName, leases); err != nil {
+		return err
+	}
+	return archive.Close()
 }
 
 func addFile(archive *tar.Writer, name string, content []byte) error {

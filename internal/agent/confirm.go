@@ -60,7 +60,7 @@ func (a *Agent) undo(ctx context.Context, generation uint64) {
 // errSettled ends the undo of a write that has been confirmed or rolled back.
 var errSettled = errors.New("nothing to undo")
 
-// undoAtStart returns the state without the unconfirmed write, which so never comes into force again.
+// undoAtStart returns the state without the unconfirmed write, before that can come into force again.
 func (a *Agent) undoAtStart(stored store.State) (store.State, error) {
 	delta, err := deltaTo(stored, stored.Generation-1)
 	if err != nil {
@@ -76,7 +76,7 @@ func (a *Agent) undoAtStart(stored store.State) (store.State, error) {
 		return stored, err
 	}
 	logWrite(a.Log, w, next.Generation, changes)
-	_ = a.saveAnyway(next, delta) // the status reports it, and the next start would undo the same write
+	_ = a.save(next, delta) // the status reports it, and the next start would undo the same write
 	a.share(stored, next, delta)
 	return next, nil
 }
@@ -96,7 +96,7 @@ func (a *Agent) Confirm(ctx context.Context, caller, storeID string, generation 
 		}
 		state.Unconfirmed = false
 		unchanged := spec.Unchanged(state.Gateway)
-		if err := a.saveAnyway(state, unchanged); err != nil {
+		if err := a.save(state, unchanged); err != nil {
 			return err
 		}
 		a.share(before, state, unchanged)
@@ -121,7 +121,7 @@ func wasKept(state store.State, generation uint64) error {
 			return fmt.Errorf("generation %d %w", generation, ErrUndone)
 		}
 	}
-	if state.Unconfirmed { // whoever meant that one must not believe it safe
+	if state.Unconfirmed { // a caller that meant the latest write must not take it for confirmed
 		return fmt.Errorf("%w: generation %d awaits its confirmation, not %d", ErrStale, state.Generation, generation)
 	}
 	return nil

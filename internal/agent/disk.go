@@ -9,16 +9,16 @@ import (
 	"github.com/gwagent/gwagent/internal/store"
 )
 
-// save stores the state that a delta leads to. The caller must have the write turn.
-func (a *Agent) save(next store.State, delta *spec.Delta) error {
+// saveIfNeeded skips a write that changes nothing, unless a failed save may have left another spec on disk.
+func (a *Agent) saveIfNeeded(next store.State, delta *spec.Delta) error {
 	if delta.IsEmpty() && !a.store.InDoubt() {
 		return nil
 	}
-	// Even a write that changes nothing promises that the spec is on disk, where a failed save may have left another.
-	return a.saveAnyway(next, delta)
+	return a.save(next, delta)
 }
 
-func (a *Agent) saveAnyway(next store.State, delta *spec.Delta) error {
+// save stores the state that a delta leads to. The caller must have the write turn.
+func (a *Agent) save(next store.State, delta *spec.Delta) error {
 	err := a.store.Save(next, delta)
 	a.noteStoreHealth(err)
 	return err

@@ -11,7 +11,7 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// dropLedger finds the drops that were above their rate, by holding the table's counters against the lines.
+// dropLedger counts the drops that the log's rate limit has suppressed, by comparing the table's counters with the lines logged.
 type dropLedger struct {
 	meter *dataplane.Meter
 

@@ -17,7 +17,7 @@ type FlowFilter = status.FlowFilter
 
 // Flows returns a page of the live flows. The network may be empty.
 func (a *Agent) Flows(ctx context.Context, network spec.Name, filter FlowFilter, size int) (response *pb.ListFlowsResponse, err error) {
-	err = a.walking(ctx, network, func(view status.View, only *spec.Network) error {
+	err = a.withFlowWalk(ctx, network, func(view status.View, only *spec.Network) error {
 		filter.Network = only
 		response, err = view.Flows(filter, size)
 		return err
@@ -27,14 +27,14 @@ func (a *Agent) Flows(ctx context.Context, network spec.Name, filter FlowFilter,
 
 // Usage returns the busiest hosts. The network may be empty.
 func (a *Agent) Usage(ctx context.Context, network spec.Name, limit int) (response *pb.ListHostUsageResponse, err error) {
-	err = a.walking(ctx, network, func(view status.View, only *spec.Network) error {
+	err = a.withFlowWalk(ctx, network, func(view status.View, only *spec.Network) error {
 		response, err = view.Usage(ctx, only, limit)
 		return err
 	})
 	return response, err
 }
 
-func (a *Agent) walking(ctx context.Context, network spec.Name, walk func(status.View, *spec.Network) error) error {
+func (a *Agent) withFlowWalk(ctx context.Context, network spec.Name, walk func(status.View, *spec.Network) error) error {
 	select {
 	case a.walks <- struct{}{}:
 	case <-ctx.Done():

@@ -11,10 +11,11 @@ import (
 )
 
 const (
-	// A revision keeps the path of every change, and so many bytes of their values.
+	// A revision keeps the path of every change, but only this many bytes of their values.
 	maxStoredValues = 1 << 20
-	// A list has so much of each revision, so that a hundred fit in the 4 MiB that clients accept by default.
-	maxListedChanges, maxListedValues = 100, 24 << 10
+	// ListRevisions cuts each revision to these, so that a hundred fit in the 4 MiB that clients accept by default.
+	maxListedChanges = 100
+	maxListedValues  = 24 << 10 // bytes
 )
 
 func revisionOf(w Write, changes []*pb.Change) *pb.Revision {

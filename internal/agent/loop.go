@@ -110,7 +110,8 @@ func (a *Agent) loop(ctx context.Context) {
 			// Even if the table has been put back since, flows may have begun without it.
 			a.kernel.SuspectFlows()
 			a.reconcileSoon()
-			if repairs.Allow() {
+			skipsPause := repairs.Allow()
+			if skipsPause {
 				wake = a.wake
 			}
 		case <-stopping:

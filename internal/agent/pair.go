@@ -26,7 +26,9 @@ func (a *Agent) joinPair(stored store.State) {
 	a.takeRole()
 }
 
-// takeRole runs on the loop, and reports whether the agent is a standby.
+func (a *Agent) isStandby() bool { return a.member != nil && a.member.IsStandby() }
+
+// takeRole tells DHCP the current role, and returns that role. It runs on the loop.
 func (a *Agent) takeRole() (isStandby bool) {
 	if a.member == nil {
 		return false
@@ -36,7 +38,7 @@ func (a *Agent) takeRole() (isStandby bool) {
 	return isStandby
 }
 
-// progress tells those who watch the loop that it is idle, or gets on with a pass.
+// progress tells systemd's watchdog and the pair that the loop is not stuck.
 func (a *Agent) progress() {
 	a.Heartbeat()
 	if a.member != nil {
@@ -51,7 +53,7 @@ func (a *Agent) mayWrite() error {
 	return a.member.MayWrite()
 }
 
-// share passes a write on to the peer.
+// share queues a write for the peer.
 func (a *Agent) share(before, after store.State, delta *spec.Delta) {
 	if a.member != nil && !after.Equal(before.Lineage) {
 		a.member.Stepped(before, after, delta)
@@ -153,7 +155,7 @@ func (a *Agent) storeReceived(base *store.Lineage, records []boltfile.Record) (n
 	}
 
 	if base != nil && current.Gateway != nil {
-		return next, delta, a.saveAnyway(next, delta)
+		return next, delta, a.save(next, delta)
 	}
 	err = a.store.Replace(next)
 	a.noteStoreHealth(err)

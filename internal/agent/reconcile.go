@@ -62,7 +62,7 @@ func (a *Agent) reconcile(stored store.State, delta *spec.Delta) *status.Snapsho
 	}
 
 	next := &status.Snapshot{
-		State: stored, AgentVersion: a.Version, Activity: counted(last.Activity, kernel),
+		State: stored, AgentVersion: a.Version, Activity: withPassCounted(last.Activity, kernel),
 		Kernel: kernel, PlannedHosts: hosts, Services: services, DNSWarning: a.dns.Warning(),
 	}
 	a.publish(next)
@@ -89,8 +89,8 @@ func addressesOf(vacancies []dhcpd.Vacancy) (all, departed []netip.Addr) {
 	return all, departed
 }
 
-// counted returns the activity with one more pass in it.
-func counted(activity status.Activity, pass *dataplane.Result) status.Activity {
+// withPassCounted returns the activity with one more pass in it.
+func withPassCounted(activity status.Activity, pass *dataplane.Result) status.Activity {
 	activity.Passes++
 	activity.Commits += uint64(pass.Commits)
 	if pass.Flows.Walked {

@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,7 +14,7 @@ import (
 	"github.com/gwagent/gwagent/internal/status"
 )
 
-// gapInterval is how often the recorder counts what has got no line.
+// gapInterval is how often the recorder counts the events that the flow log has missed.
 const gapInterval = 2 * time.Second
 
 // recorder feeds the flow log from the kernel. It listens only for what the spec asks for.
@@ -46,7 +45,8 @@ func (r *recorder) follow(g *spec.Gateway) {
 }
 
 func (r *recorder) openFeeds() {
-	flows, packets := r.gateway.FlowLog().Translations, r.gateway.LogsPackets()
+	flows := r.gateway.FlowLog().Translations
+	packets := r.gateway.LogsPackets()
 	r.isOn.Store(flows || packets)
 	var failure *problem.Problem
 	flowsErr := keepOpen(&r.flows, flows, func() (*dataplane.Feed, error) { return dataplane.WatchFlows(r.recordFlow) })
@@ -54,7 +54,8 @@ func (r *recorder) openFeeds() {
 	if err := cmp.Or(flowsErr, packetsErr); err != nil {
 		failure = problem.Warning(problem.FlowLogFailing, "the flow log misses events: %v", err)
 	}
-	if before := r.failure.Swap(failure); !failure.Equal(before) {
+	before := r.failure.Swap(failure)
+	if !failure.Equal(before) {
 		r.log.Lose(flowlog.KernelBuffer, 0)
 		r.changed()
 	}
@@ -62,13 +63,19 @@ func (r *recorder) openFeeds() {
 
 func keepOpen(feed **dataplane.Feed, wanted bool, open func() (*dataplane.Feed, error)) (err error) {
 	if *feed != nil && (!wanted || (*feed).Broken()) {
-		(*feed).Close()
-		*feed = nil
+		closeFeed(feed)
 	}
 	if *feed == nil && wanted {
 		*feed, err = open()
 	}
 	return err
+}
+
+func closeFeed(feed **dataplane.Feed) {
+	if *feed != nil {
+		(*feed).Close()
+		*feed = nil
+	}
 }
 
 func (r *recorder) recordFlow(f *dataplane.Flow, ended bool) {
@@ -82,7 +89,7 @@ func (r *recorder) recordPacket(p dataplane.LoggedPacket) {
 	r.drops.addLine(p.Cause)
 }
 
-// run counts what has got no line, and mends the feeds, until ctx ends.
+// run counts the events that the flow log has missed, and reopens broken feeds, until ctx ends.
 func (r *recorder) run(ctx context.Context) {
 	tick := time.NewTicker(gapInterval)
 	defer tick.Stop()
@@ -106,7 +113,8 @@ func (r *recorder) checkFeeds() {
 		if feed == nil {
 			continue
 		}
-		if dropped := feed.TakeDropped(); dropped > 0 || feed.Broken() {
+		dropped := feed.TakeDropped()
+		if dropped > 0 || feed.Broken() {
 			r.log.Lose(flowlog.KernelBuffer, dropped)
 		}
 	}
@@ -128,6 +136,7 @@ func (r *recorder) state() status.FlowLog {
 func (r *recorder) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	_ = errors.Join(keepOpen(&r.flows, false, nil), keepOpen(&r.packets, false, nil)) // which only close
+	closeFeed(&r.flows)
+	closeFeed(&r.packets)
 	r.log.Close()
 }

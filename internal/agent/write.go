@@ -129,7 +129,7 @@ func needSpec(s store.State) error {
 // An edit checks a request against the current state, and returns what it changes.
 type edit func(current store.State) (*spec.Delta, error)
 
-// outcome is a write before it is described, which needs no turn.
+// outcome is what a write has done. The reply is built from it after the write turn is given up.
 type outcome struct {
 	delta         *spec.Delta
 	changes       []*pb.Change
@@ -209,8 +209,8 @@ func (a *Agent) writeInTurn(w Write, edit edit) (o outcome, err error) {
 func (a *Agent) commit(w Write, state store.State, o outcome) (after status.View, err error) {
 	if w.undoesUnconfirmed {
 		// Its save comes last and may fail: until it succeeds, the disk has the write as unconfirmed, and the next start undoes it.
-		defer a.saveAnyway(state, o.delta) //nolint:errcheck // The status reports it.
-	} else if err := a.save(state, o.delta); err != nil {
+		defer a.save(state, o.delta) //nolint:errcheck // The status reports it.
+	} else if err := a.saveIfNeeded(state, o.delta); err != nil {
 		return after, err
 	}
 	logWrite(a.Log, w, state.Generation, o.changes)
@@ -226,7 +226,7 @@ func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, e
 	}
 	delta, err := edit(current)
 	if err == nil && delta.IsEmpty() {
-		// Whatever generation it expects, so that the retry of a write whose reply was lost succeeds.
+		// The expected generation is not checked, so that the retry of a write whose reply was lost succeeds.
 		return spec.Unchanged(current.Gateway), nil
 	}
 	if expected := w.ExpectedGeneration; expected != nil && *expected != current.Generation {
@@ -263,7 +263,7 @@ func (a *Agent) prepare(w Write, current store.State, edit edit) (*spec.Delta, e
 	return delta, a.checkCaller(w.Connection, delta.New)
 }
 
-// needStore takes "" for any.
+// needStore checks the store id that a request expects, if it gives one.
 func needStore(current store.State, id string) error {
 	if id != "" && id != current.StoreID {
 		return fmt.Errorf("%w: its store is %s, not %s", ErrStale, current.StoreID, spec.Quote(id))

@@ -61,7 +61,7 @@ func toStatus(ctx context.Context, err error) error {
 	return r.fittedTo(limit).Err()
 }
 
-// errorDomain is that of every ErrorInfo.
+// errorDomain is the domain of every ErrorInfo detail.
 const errorDomain = "gwagent"
 
 // cause is a kind of error as callers see it. Programs match on its reason, so a released one never changes.
@@ -99,7 +99,7 @@ func causeOf(err error) cause {
 	return cause{code: codes.Internal, reason: "INTERNAL"}
 }
 
-// status puts the reason after the other details, where the first release had none.
+// status puts the ErrorInfo last, so that the other details keep the positions that the first release gave them.
 func (c cause) status(message string, details ...protoadapt.MessageV1) *status.Status {
 	bare := status.New(c.code, message)
 	detailed, err := bare.WithDetails(append(details, &errdetails.ErrorInfo{Domain: errorDomain, Reason: c.reason})...)

@@ -41,10 +41,10 @@ var forTheActive = map[string]proto.Message{
 	pb.GatewayService_ListHostUsage_FullMethodName: &pb.ListHostUsageResponse{},
 }
 
-// passedOnError is the active's, which reaches the caller as it is.
+// passedOnError is an error from the active, which the standby returns to its caller unchanged.
 type passedOnError struct{ error }
 
-// firstCaller is that of a call that has been passed on. Its zero value is its key in a context.
+// firstCaller is whoever called the standby that has passed a call on. Its zero value is its key in a context.
 type firstCaller struct {
 	name       string
 	connection agent.Connection // to the standby, which has the same rules

@@ -46,7 +46,7 @@ func newConn(address string, options ...grpc.DialOption) (*grpc.ClientConn, erro
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithMaxHeaderListSize(maxErrorBytes),
 		grpc.WithUnaryInterceptor(askForWholeErrors),
-		// The agent hangs up on a client that pings more often than every 10 s.
+		// The agent hangs up on a client that pings more often than every 5 s.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 20 * time.Second}),
 		// The default backoff grows to two minutes, too slow to notice an agent that is back.
 		grpc.WithConnectParams(grpc.ConnectParams{

@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// The log takes a tenth of its disk, or this much of a large one. It also leaves as much free, since the leases may be on the same.
+	// The log takes a tenth of its disk, or this much of a large one. It also leaves as much free, since the leases may be on the same disk.
 	maxShare = 1 << 30
 	files    = 8
 )
 
-// file is a rotated file that keeps off the last of its disk.
+// file is a rotated file that refuses to fill its disk.
 type file struct{ *timberjack.Logger }
 
 // File returns the log at path. Nothing is created before the first line.

@@ -18,7 +18,7 @@ const (
 	Lost  Event = "lost"
 )
 
-// Line is one line of the log. Its names are released, and are those of the API's Flow.
+// Line is one line of the log. Its JSON names are public, and match the API's Flow.
 type Line struct {
 	Time                  time.Time `json:"time"`
 	Event                 Event     `json:"event"`

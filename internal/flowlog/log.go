@@ -28,7 +28,7 @@ const (
 // Gap is why events have no line.
 type Gap string
 
-// The gaps, besides those of drops above their rate, which go by their cause.
+// The gaps. Drops that the rate limit suppresses also make a gap, which is named after the cause of the drop.
 const (
 	NotRunning   Gap = "AGENT_DOWN"    // and so has no count
 	KernelBuffer Gap = "KERNEL_BUFFER" // the agent did not keep up
@@ -58,7 +58,7 @@ type Log struct {
 	isTorn bool // the output ends in half a line; only the writer uses it
 }
 
-// New starts one. changed is called when writing begins to fail, or works again.
+// New starts a log. changed is called when writing begins to fail, or works again.
 func New(out io.WriteCloser, changed func()) *Log {
 	l := &Log{out: out, changed: changed, wake: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}), gaps: map[Gap]uint64{}}
 	go l.run()
@@ -85,7 +85,7 @@ func (l *Log) Lose(gap Gap, count uint64) {
 	l.signal()
 }
 
-// LeaveOut counts the drops of one cause that were above their rate.
+// LeaveOut counts the drops of one cause that the rate limit has suppressed. They do not count as lost.
 func (l *Log) LeaveOut(cause string, count uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -105,7 +105,7 @@ func (l *Log) signal() {
 	}
 }
 
-// Health returns it.
+// Health returns the log's counts, and the error of its last write.
 func (l *Log) Health() Health {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -24,7 +24,7 @@ func (v View) problemOf(r spec.Resource) *problem.Problem {
 	case *spec.Network:
 		return v.NetworkProblem(r)
 	case *spec.Reservation:
-		return moveProblem(furtherToGo(v.Hosts.Whereabouts(r, spec.IPv4), v.Hosts.Whereabouts(r, spec.IPv6)))
+		return moveProblem(slowerFamily(v.Hosts.Whereabouts(r, spec.IPv4), v.Hosts.Whereabouts(r, spec.IPv6)))
 	case *spec.Forward:
 		return v.translationProblem(r.Target, v.Kernel.Forward(r))
 	case *spec.StaticNAT:
@@ -113,7 +113,7 @@ func (b *builder) reservation(r *spec.Reservation) *pb.ReservationStatus {
 		EffectiveIpv6: text(b.Gateway.Address(r, spec.IPv6)), CurrentIpv6: text(v6.Current),
 	}
 	status.Boot, status.Options = r.Overrides.Effective()
-	w := furtherToGo(v4, v6)
+	w := slowerFamily(v4, v6)
 	status.State, status.Reason, status.Message = b.condition(moveProblem(w))
 	if !w.Blocker.IsZero() {
 		status.BlockedBy = w.Blocker.String()
@@ -126,8 +126,8 @@ func (b *builder) reservation(r *spec.Reservation) *pb.ReservationStatus {
 	return status
 }
 
-// furtherToGo picks the family that speaks for a reservation. A move with no deadline is the longest.
-func furtherToGo(v4, v6 dhcpd.Whereabouts) dhcpd.Whereabouts {
+// slowerFamily picks the family whose move ends last, which decides the reservation's state. A move with no deadline is the longest.
+func slowerFamily(v4, v6 dhcpd.Whereabouts) dhcpd.Whereabouts {
 	switch {
 	case v4.Move == nil && v6.Move == nil && !v4.Blocker.IsZero():
 		return v4

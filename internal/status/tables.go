@@ -5,7 +5,7 @@ import (
 	"github.com/gwagent/gwagent/internal/spec"
 )
 
-// tableWarnings holds the kernel's tables against the hosts that DHCP knows of.
+// tableWarnings compares the limits of the conntrack and neighbour tables with the number of hosts that DHCP knows of.
 func (b *builder) tableWarnings() []*problem.Problem {
 	hosts := map[spec.Family]uint64{}
 	for scope, usage := range b.health.Pools {

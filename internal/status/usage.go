@@ -84,7 +84,8 @@ func (v View) busiest(hosts map[netip.Addr]*usage, interval time.Duration, limit
 	})
 	response := &pb.ListHostUsageResponse{Total: uint64(len(hosts))}
 	for _, addr := range addresses[:min(len(addresses), limit)] {
-		u, holder := hosts[addr], v.Hosts.HolderOf(addr)
+		u := hosts[addr]
+		holder := v.Hosts.HolderOf(addr)
 		host := &pb.HostUsage{
 			Ip: addr.String(), Network: string(u.network.Name), Name: holder.Name, Flows: u.flows, SentBytes: u.live.sent, ReceivedBytes: u.live.received,
 			SentBytesPerSecond: uint64(float64(u.fresh.sent) / interval.Seconds()), ReceivedBytesPerSecond: uint64(float64(u.fresh.received) / interval.Seconds()),
