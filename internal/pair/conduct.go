@@ -97,7 +97,7 @@ func (m *Member) promote(ctx context.Context, why string) {
 	began := time.Now()
 	m.tellConntrackd(ctx, commitFlows)
 	m.update(func(s *situation) { s.enter(promoting, s.time) })
-	if m.Gateway.FollowRole(ctx) != nil {
+	if err := m.Gateway.FollowRole(ctx); err != nil {
 		return
 	}
 	m.update(func(s *situation) {
@@ -139,14 +139,14 @@ func (m *Member) prepareToYield(ctx context.Context) error {
 	if !isPrepared(s) {
 		return errors.New("the peer has not come forward")
 	}
-	// Under a steady load some are always on their way, and those follow as their hosts renew.
+	// Under a steady load some leases are always in transit. The peer learns those when their hosts renew.
 	m.awaitWithin(ctx, replyTime, func(s situation) bool { return s.leasesBehind == 0 })
 	return nil
 }
 
 func (m *Member) demote(ctx context.Context, why string) {
 	m.update(func(s *situation) { s.enter(demoting, s.time) })
-	// If the loop is stuck, fenced addresses go by themselves in this time, and the peer asks for any others.
+	// If the loop is stuck, fenced addresses expire within this time, and the peer probes by ARP for any others.
 	passing, cancel := context.WithTimeout(ctx, dataplane.FenceTime)
 	defer cancel()
 	_ = m.Gateway.FollowRole(passing)

@@ -19,11 +19,13 @@ import (
 //go:embed conntrackd.conf
 var conntrackdConf string
 
+const conntrackdConfPath = here + "/conntrackd.conf"
+
 // command is an option that tells a running conntrackd what to do.
 type command string
 
 const (
-	commitFlows  command = "-c" // put the peer's into the kernel
+	commitFlows  command = "-c" // put the peer's flows into the kernel
 	flushCaches  command = "-f"
 	readKernel   command = "-R"
 	sendAllFlows command = "-B"
@@ -34,8 +36,8 @@ const (
 	// commandPatience is enough to commit half a million flows. A takeover does not wait longer.
 	commandPatience = 10 * time.Second
 	startPoll       = 20 * time.Millisecond
-	// hearingInterval is well above the second after which an idle conntrackd says that it is alive.
-	hearingInterval = 3 * time.Second
+	// flowSyncCheckInterval is well above the second after which an idle conntrackd says that it is alive.
+	flowSyncCheckInterval = 3 * time.Second
 )
 
 func (m *Member) runConntrackd(ctx context.Context) { m.supervise(ctx, conntrackd, m.syncFlows) }
@@ -61,8 +63,8 @@ func (m *Member) syncFlows(ctx context.Context, paths []path) error {
 	ctx, stop := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
 	helpers.Go(func() { m.awaitConntrackd(ctx) })
-	helpers.Go(func() { m.checkHearing(ctx) })
-	err := m.serve(ctx, "conntrackd", "-C", here+"/conntrackd.conf")
+	helpers.Go(func() { m.checkFlowSync(ctx) })
+	err := m.serve(ctx, "conntrackd", "-C", conntrackdConfPath)
 	stop()
 	helpers.Wait()
 	m.update(func(s *situation) { s.syncsFlows = false })
@@ -94,14 +96,18 @@ func (m *Member) awaitConntrackd(ctx context.Context) {
 
 var bytesReceived = regexp.MustCompile(`(\d+) Bytes recv`)
 
-// checkHearing finds a conntrackd that gets nothing from a peer whose own has been running all the while.
-func (m *Member) checkHearing(ctx context.Context) {
+// checkFlowSync notices when conntrackd receives nothing, although the peer's conntrackd has been running all the while.
+func (m *Member) checkFlowSync(ctx context.Context) {
 	defer m.update(func(s *situation) { s.missesFlows = false })
 	var last string
 	for ctx.Err() == nil {
-		_, peerWasAway := m.awaitWithin(ctx, hearingInterval, func(s situation) bool { return !s.isReachable || !s.peer.isReady })
+		_, peerWasAway := m.awaitWithin(ctx, flowSyncCheckInterval, func(s situation) bool { return !s.isReachable || !s.peer.isReady })
 		var counters strings.Builder
-		if peerWasAway || m.executeInto(ctx, &counters, "conntrackd", "-C", here+"/conntrackd.conf", string(showCounters)) != nil {
+		var err error
+		if !peerWasAway {
+			err = m.executeInto(ctx, &counters, "conntrackd", "-C", conntrackdConfPath, string(showCounters))
+		}
+		if peerWasAway || err != nil {
 			last = ""
 			pause(ctx, reportInterval)
 			continue
@@ -120,7 +126,7 @@ func (m *Member) tellConntrackd(ctx context.Context, commands ...command) {
 	patient, cancel := context.WithTimeout(ctx, commandPatience)
 	defer cancel()
 	for _, c := range commands {
-		err := m.execute(patient, "conntrackd", "-C", here+"/conntrackd.conf", string(c))
+		err := m.execute(patient, "conntrackd", "-C", conntrackdConfPath, string(c))
 		if err != nil && ctx.Err() == nil {
 			m.noteFailure(conntrackd, fmt.Errorf("conntrackd %s: %w", c, err))
 			return

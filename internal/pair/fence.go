@@ -15,7 +15,7 @@ const (
 // announcePauses lie between the announcements. They outlast the addresses of a peer whose agent has died.
 var announcePauses = []time.Duration{0, 100 * time.Millisecond, 400 * time.Millisecond, time.Second, time.Second, time.Second, 2 * time.Second}
 
-// progress is when the loop last got on.
+// progress is when the loop last showed that it is not stuck.
 type progress struct{ last atomic.Pointer[time.Time] }
 
 // Progress says that the loop is idle, or gets on with a pass.

@@ -18,18 +18,18 @@ func (s situation) roleName() string {
 	return "active"
 }
 
-// hookNews is what the operator's program is to hear of. An active's runs again after a
-// split, since the loser's may have had the cloud send the addresses there.
+// hookNews is what the operator's program is to hear of. On the active it runs again after a
+// split brain, since the loser's hook may have had the cloud route the addresses to the loser.
 type hookNews struct {
-	role      string
-	rivalries int
+	role           string
+	splitBrainsWon int
 }
 
 func (s situation) hookNews() hookNews {
 	if s.roleName() == "standby" {
 		return hookNews{role: "standby"}
 	}
-	return hookNews{"active", s.rivalries}
+	return hookNews{"active", s.splitBrainsWon}
 }
 
 func (s situation) isHookDue() bool { return s.hookNews() != s.hookHasHeard }

@@ -9,23 +9,12 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"text/template"
 
 	"golang.org/x/sys/unix"
 )
 
 //go:embed keepalived.conf
 var keepalivedConf string
-
-// configure writes a program's configuration from its template.
-func (m *Member) configure(name, text string, data any) error {
-	var filled strings.Builder
-	parsed := template.Must(template.New(name).Funcs(template.FuncMap{"here": func() string { return here }}).Parse(text))
-	if err := parsed.Execute(&filled, data); err != nil {
-		return err
-	}
-	return m.writeFile(name, filled.String())
-}
 
 func (m *Member) runKeepalived(ctx context.Context) { m.supervise(ctx, keepalived, m.holdElections) }
 
@@ -64,7 +53,7 @@ func (m *Member) readResults(results *os.File) {
 		case words[2] == "MASTER_RX_LOWER_PRI": // a split has healed, and this side has won
 			m.update(func(s *situation) {
 				s.announcements++
-				s.rivalries++
+				s.splitBrainsWon++
 			})
 		case words[1] != `"path0"`: // the others are in step with it
 		case words[2] == "STOP":

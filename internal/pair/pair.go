@@ -196,7 +196,7 @@ func (m *Member) awaitWithin(ctx context.Context, limit time.Duration, holds fun
 	return m.await(ctx, holds)
 }
 
-// pause reports whether ctx has outlasted it.
+// pause sleeps for d. It returns false if ctx ends first.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

@@ -22,7 +22,7 @@ type path struct {
 	isDirect  bool // the two are in one subnet
 }
 
-// findPaths returns those that the machine has an address for.
+// findPaths returns a path to each of the peer's addresses that the machine has a source address for.
 func findPaths(peers []netip.Addr) (paths []path, err error) {
 	addresses, _ := netlink.AddrList(nil, netlink.FAMILY_ALL) // without them, the routes tell
 	for _, peer := range peers {
@@ -74,7 +74,7 @@ func watchPaths(ctx context.Context, peers []netip.Addr, inUse []path, changed f
 	}
 }
 
-// nameOfLink is empty for one that has just gone.
+// nameOfLink is empty for a link that has just gone.
 func nameOfLink(index int) string {
 	link, err := netlink.LinkByIndex(index)
 	if err != nil {

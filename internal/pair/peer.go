@@ -88,7 +88,7 @@ func (s *situation) hear(r report) {
 		s.announcements++ // it may have been active meanwhile
 	}
 	if s.phase == active && s.isReachable && s.peer.isActive && !r.isActive {
-		s.rivalries++
+		s.splitBrainsWon++
 	}
 	if !isNew && s.peer.lineage.Supersedes(r.lineage) { // the reply to a PutSpec has overtaken it
 		r.lineage = s.peer.lineage

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"text/template"
 	"time"
 )
 
@@ -26,7 +27,7 @@ const (
 	here = "/proc/self/cwd"
 )
 
-// program is one that the member runs.
+// program is an external program that the member runs.
 type program uint8
 
 const (
@@ -41,7 +42,7 @@ func (p program) String() string {
 	return [...]string{"keepalived", "conntrackd", "the shell that watches the agent", "the program of --on-role"}[p]
 }
 
-// failure is a program's last.
+// failure is the last time that a program failed, and why.
 type failure struct {
 	message string
 	at      time.Time
@@ -135,7 +136,17 @@ func (l *lastLines) String() string {
 
 func (m *Member) file(name string) string { return filepath.Join(m.Dir, name) }
 
-// writeFile replaces one in a single step: keepalived takes an empty file for a zero.
+// configure writes a program's configuration from its template.
+func (m *Member) configure(name, text string, data any) error {
+	var filled strings.Builder
+	parsed := template.Must(template.New(name).Funcs(template.FuncMap{"here": func() string { return here }}).Parse(text))
+	if err := parsed.Execute(&filled, data); err != nil {
+		return err
+	}
+	return m.writeFile(name, filled.String())
+}
+
+// writeFile replaces a file in a single step: keepalived takes an empty file for a zero.
 func (m *Member) writeFile(name, content string) error {
 	draft := m.file(name + ".new")
 	if err := os.WriteFile(draft, []byte(content), 0o600); err != nil {

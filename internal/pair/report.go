@@ -5,7 +5,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/gwagent/gwagent/internal/boltfile"
 	"github.com/gwagent/gwagent/internal/spec"
 	"github.com/gwagent/gwagent/internal/store"
 	wire "github.com/gwagent/gwagent/proto/gwagent/pair/v1"
@@ -84,29 +83,4 @@ func decodeLineage(w *wire.Lineage) store.Lineage {
 		l.Terms = append(l.Terms, decode(term))
 	}
 	return l
-}
-
-// partSize is about how many bytes of records one message has.
-const partSize = 1 << 20
-
-// inParts splits records for a stream. Even none make one part.
-func inParts(records []boltfile.Record) [][]*wire.Record {
-	parts := [][]*wire.Record{nil}
-	size := 0
-	for _, r := range records {
-		if size >= partSize {
-			parts = append(parts, nil)
-			size = 0
-		}
-		parts[len(parts)-1] = append(parts[len(parts)-1], &wire.Record{Key: r.Key, Value: r.Value})
-		size += len(r.Key) + len(r.Value)
-	}
-	return parts
-}
-
-func appendRecords(records []boltfile.Record, part []*wire.Record) []boltfile.Record {
-	for _, r := range part {
-		records = append(records, boltfile.Record{Key: r.GetKey(), Value: r.GetValue()})
-	}
-	return records
 }

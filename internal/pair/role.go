@@ -2,7 +2,8 @@ package pair
 
 import "time"
 
-// This file decides the role, and does nothing. keepalived's election settles it, but for what only the agents know.
+// This file decides the role, and has no side effects. keepalived's election settles the role,
+// unless the agents know better: who has the later spec, who has lost a link, who still holds the addresses.
 
 const (
 	// freshness is how old a report may be that overrules the election. A dead peer's is older by the time that keepalived misses it.

@@ -1,15 +1,12 @@
 package pair
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/gwagent/gwagent/internal/boltfile"
 	"github.com/gwagent/gwagent/internal/store"
 	wire "github.com/gwagent/gwagent/proto/gwagent/pair/v1"
 )
@@ -20,7 +17,7 @@ type service struct {
 	m *Member
 }
 
-// Service returns the member's.
+// Service returns the gRPC service that the peer calls.
 func (m *Member) Service() wire.PairServiceServer { return service{m: m} }
 
 func (s service) Watch(_ *wire.WatchRequest, stream grpc.ServerStreamingServer[wire.WatchResponse]) error {
@@ -55,21 +52,6 @@ func isNews(next, sent *wire.WatchResponse) bool {
 		settled.ConfirmWithin = sent.GetConfirmWithin()
 	}
 	return !proto.Equal(settled, sent)
-}
-
-// receiveAll returns the records of a stream, and its last message.
-func receiveAll[M interface{ GetRecords() []*wire.Record }](receive func() (M, error)) (records []boltfile.Record, last M, err error) {
-	for {
-		part, err := receive()
-		if errors.Is(err, io.EOF) {
-			return records, last, nil
-		}
-		if err != nil {
-			return nil, last, err
-		}
-		records = appendRecords(records, part.GetRecords())
-		last = part
-	}
 }
 
 func (s service) PutSpec(stream grpc.ClientStreamingServer[wire.PutSpecRequest, wire.PutSpecResponse]) error {

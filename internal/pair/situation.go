@@ -57,7 +57,7 @@ type situation struct {
 	refusal   string    // why the peer's last state was not taken
 
 	// Of the last pass.
-	lacks           []string
+	lacks           []string // the paths of the uplink and the networks that this machine cannot serve
 	lacksAll        bool
 	lacksGeneration uint64
 	macs            []spec.MAC
@@ -76,10 +76,10 @@ type situation struct {
 	outclassedSince, bothElectedSince, peerUnreadySince time.Time
 	blockedAt                                           time.Time // when ARP last found the addresses elsewhere
 
-	announcements int // rises when the neighbours may have learnt another MAC
-	rivalries     int // rises when a second active has lost to this one
-	hookHasHeard  hookNews
-	failures      [programCount]failure
+	announcements  int // rises when the neighbours may have learnt another MAC
+	splitBrainsWon int // rises when a second active has lost to this one
+	hookHasHeard   hookNews
+	failures       [programCount]failure
 }
 
 func (s *situation) enter(next phase, now time.Time) {
@@ -146,7 +146,7 @@ func (s situation) hasFitStandby() bool {
 // isBehind reports whether the peer has a later state.
 func (s situation) isBehind() bool { return s.isReachable && s.peer.lineage.Supersedes(s.lineage) }
 
-// awaitsState reports whether that is on its way.
+// awaitsState reports whether the peer has a later state, which this member has not refused.
 func (s situation) awaitsState() bool { return s.isBehind() && s.refusal == "" }
 
 func isSubset(some, all []string) bool {

@@ -3,7 +3,6 @@ package pair
 import (
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"time"
 
@@ -43,7 +42,7 @@ type step struct {
 	delta         *spec.Delta
 }
 
-// Stored takes a state that has come whole, or from the peer.
+// Stored takes a state that no single write has led to: the one loaded at the start, or a whole one from the peer.
 func (m *Member) Stored(state store.State) {
 	var unfit error
 	if state.Gateway != nil {
@@ -137,8 +136,8 @@ func (m *Member) Replicated(ctx context.Context, written store.Lineage, took tim
 }
 
 func (s situation) hasSpecToSend() bool {
-	isRival := s.phase == standby && s.peer.isActive && !s.peer.lineage.Unconfirmed && s.lineage.ForksFrom(s.peer.lineage)
-	return s.isReachable && (s.unfitSpec == nil && s.lineage.Supersedes(s.peer.lineage) || isRival)
+	hasForked := s.phase == standby && s.peer.isActive && !s.peer.lineage.Unconfirmed && s.lineage.ForksFrom(s.peer.lineage)
+	return s.isReachable && (s.unfitSpec == nil && s.lineage.Supersedes(s.peer.lineage) || hasForked)
 }
 
 func (m *Member) sendSpec(ctx context.Context) {
@@ -147,16 +146,19 @@ func (m *Member) sendSpec(ctx context.Context) {
 		if !ok {
 			return
 		}
-		if progressed := m.putSpec(s); !progressed {
+		progressed := m.putSpec(s)
+		if !progressed {
 			m.awaitWithin(ctx, resendPause, func(later situation) bool { return later.peer.session != s.peer.session })
 		}
 	}
 }
 
-// putSpec reports whether the peer has moved on. It tells why not in its own reports.
+// putSpec sends the state, and reports whether the peer's lineage has changed. A refusal's cause comes in the peer's reports.
 func (m *Member) putSpec(s situation) bool {
 	m.mu.Lock()
-	to, state, steps := m.link, m.state, m.stepsFrom(s.peer.lineage)
+	to := m.link
+	state := m.state
+	steps := m.stepsFrom(s.peer.lineage)
 	m.mu.Unlock()
 	if to == nil {
 		return false
@@ -193,7 +195,7 @@ func (m *Member) putSpec(s situation) bool {
 	return !theirs.Equal(s.peer.lineage)
 }
 
-// recordsOf returns those of the steps or, without any, of the whole state.
+// recordsOf returns the records of the steps or, without any, of the whole state.
 func recordsOf(state store.State, steps []step) (records []boltfile.Record, err error) {
 	if steps == nil {
 		return state.Records()
@@ -206,19 +208,4 @@ func recordsOf(state store.State, steps []step) (records []boltfile.Record, err 
 		records = append(records, changed...)
 	}
 	return records, nil
-}
-
-func sendAll[Request, Response any](
-	stream grpc.ClientStreamingClient[Request, Response], records []boltfile.Record, wrap func([]*wire.Record) *Request,
-) (*Response, error) {
-	for _, part := range inParts(records) {
-		err := stream.Send(wrap(part))
-		if errors.Is(err, io.EOF) {
-			break // the reply says why
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return stream.CloseAndRecv()
 }

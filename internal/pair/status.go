@@ -24,19 +24,19 @@ const (
 	startTime = 2 * time.Second
 )
 
-// Status is a member's part of the agent's. It does not change.
+// Status is a member's part of the agent's status. It does not change.
 type Status struct {
 	Pair     *pb.PairStatus
 	Warnings []*problem.Problem
 }
 
-// Status returns the member's.
+// Status returns the member's status as it is now.
 func (m *Member) Status() Status {
 	s, _ := m.look()
 	return s.status(m.Peers[0])
 }
 
-func roleOf(isActive bool) pb.Role {
+func apiRole(isActive bool) pb.Role {
 	if isActive {
 		return pb.Role_ROLE_ACTIVE
 	}
@@ -46,7 +46,7 @@ func roleOf(isActive bool) pb.Role {
 func (s situation) status(peer netip.Addr) Status {
 	own, theirs := s.lineage.Generation, s.peer.lineage.Generation
 	out := &pb.PairStatus{
-		Role: roleOf(s.roleName() == "active"), Since: timestamppb.New(s.since), Peer: peer.String(), PeerReachable: s.isReachable,
+		Role: apiRole(s.roleName() == "active"), Since: timestamppb.New(s.since), Peer: peer.String(), PeerReachable: s.isReachable,
 		// Until the fence is up, the standby would not take over from an agent that freezes.
 		InSync:       s.isInSync() && s.isReady() && !s.losesFlows() && (s.fence.IsUp || !s.wantsFence()),
 		LeasesBehind: uint64(s.leasesBehind),
@@ -55,7 +55,7 @@ func (s situation) status(peer netip.Addr) Status {
 		out.GenerationsBehind = max(own, theirs) - min(own, theirs)
 	}
 	if s.isReachable {
-		out.PeerRole = roleOf(s.peer.isActive)
+		out.PeerRole = apiRole(s.peer.isActive)
 		out.PeerVersion = s.peer.version
 		out.LeasesBehind += uint64(s.peer.leasesBehind)
 	}
@@ -141,7 +141,7 @@ func (s situation) whyNoStandby() string {
 	}
 }
 
-// shownStatus is the last one that was made known.
+// shownStatus is the last status that was logged and announced to watchers.
 type shownStatus struct{ Status }
 
 // news are the warnings that have come and gone.

@@ -5,7 +5,8 @@ import (
 	"os"
 )
 
-// watchdogScript takes keepalived out of the election while the agent is frozen, and so does not make its file again.
+// watchdogScript takes keepalived out of the election while the agent is frozen. It keeps deleting the file "alive",
+// which a running agent makes again, and writes the outcome to "stalled", which keepalived tracks.
 // keepalived's own track_script cannot: it needs CAP_SETGID, and without that counts every run as a success.
 const watchdogScript = `while sleep 2; do rm alive; echo $? >stalled; done`
 
