@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"unicode"
 
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -39,14 +38,15 @@ type Option struct {
 
 // options returns them by code, since their order means nothing.
 func (p *parser) options(list place, sources []*pb.DhcpOption, limit int) (options []Option) {
-	if !p.withinLimit(list, len(sources), limit) {
+	if !p.checkLimit(list, len(sources), limit) {
 		return nil
 	}
 	seen := map[uint32]place{}
 	for i, src := range sources {
 		at := list.item(i)
 		option := p.optionValue(at, src)
-		code, codeAt := src.GetCode(), at.dot("code")
+		code := src.GetCode()
+		codeAt := at.dot("code")
 		field, isOwned := ownedOptions[code]
 		earlier, taken := seen[code]
 		switch {
@@ -87,14 +87,6 @@ func (p *parser) optionValue(at place, src *pb.DhcpOption) (option Option) {
 		p.refuse(at, "needs exactly one of text, ips and hex")
 	}
 	return option
-}
-
-func parseText(text string) (string, error) {
-	s := strings.TrimSpace(text)
-	if strings.ContainsFunc(s, unicode.IsControl) {
-		return "", misspelt(text, "has a control character")
-	}
-	return s, nil
 }
 
 // parseOptionAddress also takes what no host can have, as some options hold a mask or a broadcast address.

@@ -82,7 +82,7 @@ func (p *parser) upstreams(list place, texts []string) (upstreams []netip.AddrPo
 }
 
 func (p *parser) zones(list place, sources []*pb.DnsZone) (zones []Zone) {
-	if !p.withinLimit(list, len(sources), MaxZones) {
+	if !p.checkLimit(list, len(sources), MaxZones) {
 		return nil
 	}
 	seen := map[string]place{}
@@ -99,7 +99,7 @@ func (p *parser) zones(list place, sources []*pb.DnsZone) (zones []Zone) {
 		if len(src.GetUpstreams()) == 0 {
 			p.refuse(upstreamsAt, "is required")
 		}
-		if p.withinLimit(upstreamsAt, len(src.GetUpstreams()), MaxZoneUpstreams) {
+		if p.checkLimit(upstreamsAt, len(src.GetUpstreams()), MaxZoneUpstreams) {
 			zones = append(zones, Zone{domain, p.upstreams(upstreamsAt, src.GetUpstreams())})
 		}
 	}
@@ -108,15 +108,15 @@ func (p *parser) zones(list place, sources []*pb.DnsZone) (zones []Zone) {
 }
 
 func (p *parser) networkDNS(at place, src *pb.NetworkDns, n *Network) NetworkDNS {
-	d := NetworkDNS{Enabled: src == nil || orTrue(src.Enabled), Clients: p.fewBlocks(at.dot("clients"), src.GetClients())}
-	d.seen, d.seesAll = p.someNetworks(at.dot("sees"), src.GetSees())
+	d := NetworkDNS{Enabled: src == nil || orTrue(src.Enabled), Clients: p.limitedBlocks(at.dot("clients"), src.GetClients())}
+	d.seen, d.seesAll = p.networkList(at.dot("sees"), src.GetSees())
 	d.seen = slices.DeleteFunc(d.seen, func(other *Network) bool { return other == n })
 	return d
 }
 
-// someNetworks reads a list of networks' names, and returns them sorted, unless it has "*".
-func (p *parser) someNetworks(list place, texts []string) (some []*Network, all bool) {
-	if !p.withinLimit(list, len(texts), kinds[KindNetwork].limit) {
+// networkList reads a list of networks' names, and returns them sorted, unless it has "*".
+func (p *parser) networkList(list place, texts []string) (some []*Network, all bool) {
+	if !p.checkLimit(list, len(texts), kinds[KindNetwork].limit) {
 		return nil, false
 	}
 	for i, text := range texts {

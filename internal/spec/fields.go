@@ -7,6 +7,7 @@ import (
 )
 
 // This file reads the fields of a message, and records what is wrong with them.
+// A parser's check methods return false only once a violation has been recorded.
 
 // read parses text, or records why it cannot and returns the zero value.
 func read[T any](p *parser, at place, text string, parse func(string) (T, error)) (value T, ok bool) {
@@ -14,10 +15,14 @@ func read[T any](p *parser, at place, text string, parse func(string) (T, error)
 		return value, false
 	}
 	value, err := parse(text)
-	if err != nil && p.count() {
+	if err == nil {
+		return value, true
+	}
+	p.count()
+	if p.hasRoom() {
 		p.keep(Violation{Reason: problem.BadValue, Path: at.String(), Value: clip(text), Message: err.Error()})
 	}
-	return value, err == nil
+	return value, false
 }
 
 // require is read for a field that has no default.
@@ -48,8 +53,8 @@ func readAll[T any](p *parser, at place, texts []string, parse func(string) (T, 
 	return values
 }
 
-// withinLimit refuses a list that is too long.
-func (p *parser) withinLimit(at place, entries, limit int) bool {
+// checkLimit refuses a list that is too long.
+func (p *parser) checkLimit(at place, entries, limit int) bool {
 	if entries > limit {
 		p.refuse(at, "has %d entries, and the limit is %d", entries, limit)
 	}
@@ -58,7 +63,7 @@ func (p *parser) withinLimit(at place, entries, limit int) bool {
 
 // macs reads a set of MACs, and returns it sorted.
 func (p *parser) macs(at place, texts []string, limit int) []MAC {
-	if !p.withinLimit(at, len(texts), limit) {
+	if !p.checkLimit(at, len(texts), limit) {
 		return nil
 	}
 	macs := readAll(p, at, texts, ParseMAC)
@@ -66,8 +71,8 @@ func (p *parser) macs(at place, texts []string, limit int) []MAC {
 	return slices.Compact(macs)
 }
 
-// exactlyOne reports whether just one of two alternative fields is given.
-func (p *parser) exactlyOne(at place, field, text, otherField, otherText string) bool {
+// checkExactlyOne reports whether just one of two alternative fields is given.
+func (p *parser) checkExactlyOne(at place, field, text, otherField, otherText string) bool {
 	switch {
 	case given(text) && given(otherText):
 		p.conflict(at.dot(otherField), otherText, "cannot be given together with", at.dot(field))

@@ -10,7 +10,8 @@ import (
 
 // A pair's spec has to mean the same on two machines, whose MACs and own addresses differ.
 
-// CheckForPair returns why a pair cannot serve the delta's new gateway. With oldFits, it takes the old one for checked.
+// CheckForPair returns why a pair cannot serve the delta's new gateway. oldFits says that
+// the old gateway has passed this check, so that only the edits need it.
 func (d *Delta) CheckForPair(oldFits bool) error {
 	var found findings
 	for r := range d.mayNotFloat(oldFits) {

@@ -12,7 +12,7 @@ type FlowLog struct {
 	Translations, Drops bool
 }
 
-// FlowLog returns those settings.
+// FlowLog returns the flow log's settings.
 func (g *Gateway) FlowLog() *FlowLog { return listOf[*FlowLog](g, KindFlowLog).Get("") }
 
 // LogsPackets reports whether the table passes any packet to the flow log.

@@ -62,7 +62,7 @@ func (p *parser) ipv6(at place, src *pb.Ipv6, n *Network) *IPv6Settings {
 		return nil
 	}
 	prefix, ok := require(p, at.dot("prefix"), src.GetPrefix(), parsePrefix6)
-	if !ok || !p.isUnused(at.dot("prefix"), src.GetPrefix(), prefix) {
+	if !ok || !p.checkUnused(at.dot("prefix"), src.GetPrefix(), prefix) {
 		p.subnetUnknown = true
 		return &IPv6Settings{}
 	}
@@ -72,7 +72,7 @@ func (p *parser) ipv6(at place, src *pb.Ipv6, n *Network) *IPv6Settings {
 		n.IPv6.Routed = src.GetRouted()
 	}
 	addr := optional(p, at.dot("address"), src.GetAddress(), parseIPv6)
-	if addr.IsValid() && p.isHost(at.dot("address"), src.GetAddress(), addr, n) {
+	if addr.IsValid() && p.checkHost(at.dot("address"), src.GetAddress(), addr, n) {
 		n.IPv6.Address = addr
 	}
 	return n.IPv6

@@ -21,7 +21,8 @@ func (r *Rule) Singles() []netip.Addr {
 	return slices.Concat(r.Sources.Singles, r.Destinations.Singles)
 }
 
-// LeftBehind returns those of the earlier ones that still hold, and the write's own. leased returns the address that a host has now, if any.
+// LeftBehind returns the earlier entries that still hold, and those that this write adds.
+// leased returns the address that a host has now, if any.
 func (d *Delta) LeftBehind(earlier []LeftBehind, leased func(*Reservation, Family) netip.Addr) []LeftBehind {
 	all := slices.DeleteFunc(slices.Clone(earlier), d.settles)
 	if left := d.addressesLeft(leased); len(left) > 0 {

@@ -10,7 +10,7 @@ import (
 // LinkLocal holds most clouds' metadata service.
 var LinkLocal = netip.MustParsePrefix("169.254.0.0/16")
 
-// MetadataServices are those outside LinkLocal. Only their MetadataPort is closed:
+// MetadataServices are the metadata services outside LinkLocal. Only their MetadataPort is closed:
 // resolvers and clocks that hosts need may be on the same address, or next to it.
 var MetadataServices = []netip.Prefix{
 	netip.MustParsePrefix("100.100.100.200/32"), // Alibaba

@@ -48,7 +48,7 @@ func (p *parser) networkNAT(at place, src *pb.NetworkNat, n *Network) NetworkNAT
 		Draining:       p.natAddresses(at.dot("draining"), src.GetDraining(), seen),
 		Sources:        p.natSources(at.dot("sources"), src.GetSources(), n),
 		MaxConnections: src.GetMaxConnectionsPerHost(),
-		Exempt:         p.fewBlocks(at.dot("exempt"), src.GetExempt()),
+		Exempt:         p.limitedBlocks(at.dot("exempt"), src.GetExempt()),
 	}
 }
 
@@ -80,8 +80,8 @@ func (p *parser) natSources(at place, texts []string, n *Network) Ranges {
 	}))
 }
 
-func (p *parser) fewBlocks(at place, texts []string) Ranges {
-	if !p.withinLimit(at, len(texts), MaxBlocks) {
+func (p *parser) limitedBlocks(at place, texts []string) Ranges {
+	if !p.checkLimit(at, len(texts), MaxBlocks) {
 		return nil
 	}
 	return p.blocks(at, texts, parseAnyBlock)

@@ -154,8 +154,8 @@ func (n *Network) overlap(prefix netip.Prefix) (_ place, found bool) {
 	return n.placeOf(shared[0].From()), true
 }
 
-// isUnused checks that no earlier network has any of a prefix's addresses.
-func (p *parser) isUnused(at place, text string, prefix netip.Prefix) bool {
+// checkUnused requires that no earlier network has any of a prefix's addresses.
+func (p *parser) checkUnused(at place, text string, prefix netip.Prefix) bool {
 	unused := true
 	for _, other := range p.g.networks {
 		if field, overlaps := other.overlap(prefix); overlaps {
@@ -179,7 +179,7 @@ func (p *parser) domain(at place, text string) string {
 
 func (p *parser) subnet(at place, text string) netip.Prefix {
 	subnet, ok := require(p, at, text, parseSubnet)
-	if !ok || !p.isUnused(at, text, subnet) {
+	if !ok || !p.checkUnused(at, text, subnet) {
 		p.subnetUnknown = true
 		return netip.Prefix{}
 	}
@@ -210,14 +210,14 @@ func ordinary(text string, subnet netip.Prefix) (netip.Prefix, error) {
 // hostAddress reads one of n's host addresses, which may be the gateway's.
 func (p *parser) hostAddress(at place, text string, n *Network) netip.Addr {
 	addr, ok := read(p, at, text, parseIPv4)
-	if !ok || !p.isHost(at, text, addr, n) {
+	if !ok || !p.checkHost(at, text, addr, n) {
 		return netip.Addr{}
 	}
 	return addr
 }
 
-// isHost checks that a machine can have addr on n.
-func (p *parser) isHost(at place, text string, addr netip.Addr, n *Network) bool {
+// checkHost requires that a machine can have addr on n.
+func (p *parser) checkHost(at place, text string, addr netip.Addr, n *Network) bool {
 	subnet := n.Addressing(FamilyOf(addr)).Prefix
 	switch {
 	case addr.Is6() && n.IPv6 == nil:
@@ -235,11 +235,11 @@ func (p *parser) isHost(at place, text string, addr netip.Addr, n *Network) bool
 	return false
 }
 
-// isPeer checks that a machine other than the gateway can have addr on n.
-func (p *parser) isPeer(at place, text string, addr netip.Addr, n *Network) bool {
+// checkNonGatewayHost requires that a machine other than the gateway can have addr on n.
+func (p *parser) checkNonGatewayHost(at place, text string, addr netip.Addr, n *Network) bool {
 	if n.isGateway(addr) {
 		p.conflict(at, text, "is the gateway's own address,", n.gatewayPlace(FamilyOf(addr)))
 		return false
 	}
-	return p.isHost(at, text, addr, n)
+	return p.checkHost(at, text, addr, n)
 }

@@ -84,7 +84,7 @@ func (p *parser) record(meta Meta) Resource {
 	if given(src.GetTtl()) {
 		r.TTL, _ = read(p, at.dot("ttl"), src.GetTtl(), parseTTL)
 	}
-	r.networks, _ = p.someNetworks(at.dot("networks"), src.GetNetworks())
+	r.networks, _ = p.networkList(at.dot("networks"), src.GetNetworks())
 	p.recordData(r, src)
 	if r.Host != "" {
 		p.takeHost(r, src.GetHost())
@@ -118,7 +118,7 @@ func (p *parser) recordData(r *Record, src *pb.DnsRecord) {
 func (p *parser) recordValues(r *Record, src *pb.DnsRecord) {
 	at := r.place().dot("values")
 	texts := src.GetValues()
-	if !p.withinLimit(at, len(texts), MaxRecordValues) {
+	if !p.checkLimit(at, len(texts), MaxRecordValues) {
 		return
 	}
 	if r.Type == AnyAddress && len(texts) == 1 && looksLikeName(texts[0]) {

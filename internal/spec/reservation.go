@@ -44,7 +44,7 @@ func (p *parser) reservation(meta Meta) Resource {
 			r.Network = p.networkAround(at, text, addr)
 			networkSought = true
 		}
-		if addr.IsValid() && r.Network != nil && p.isPeer(at, text, addr, r.Network) {
+		if addr.IsValid() && r.Network != nil && p.checkNonGatewayHost(at, text, addr, r.Network) {
 			return addr
 		}
 		return netip.Addr{}

@@ -9,7 +9,7 @@ import (
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
-// MaxRoutedSubnets is how many a gateway can have, in all of its networks.
+// MaxRoutedSubnets is how many routed subnets a gateway can have, in all of its networks.
 const MaxRoutedSubnets = 1024
 
 // RoutedSubnet is a subnet behind one of a network's hosts. With neither a
@@ -26,7 +26,7 @@ type RoutedSubnet struct {
 // HasRouter reports whether the agent installs the subnet's route.
 func (r RoutedSubnet) HasRouter() bool { return r.Reservation != "" || r.Via.IsValid() }
 
-// Family returns the subnet's.
+// Family returns the subnet's IP version.
 func (r RoutedSubnet) Family() Family { return FamilyOf(r.Prefix.Addr()) }
 
 func (p *parser) routedSubnets(list place, sources []*pb.RoutedSubnet, n *Network) (all []RoutedSubnet) {
@@ -56,7 +56,7 @@ func (p *parser) routedSubnets(list place, sources []*pb.RoutedSubnet, n *Networ
 // routedPrefix returns a bad one as zero. siblings are the network's earlier routed subnets.
 func (p *parser) routedPrefix(at place, text string, n *Network, siblings []RoutedSubnet) netip.Prefix {
 	prefix, ok := require(p, at, text, parseRoutedPrefix)
-	if !ok || !p.isUnused(at, text, prefix) {
+	if !ok || !p.checkUnused(at, text, prefix) {
 		return netip.Prefix{}
 	}
 	family := FamilyOf(prefix.Addr())
@@ -99,7 +99,7 @@ func (p *parser) router(routed *RoutedSubnet, src *pb.RoutedSubnet, n *Network) 
 	case !via.IsValid():
 	case FamilyOf(via) != routed.Family():
 		p.conflict(viaAt, src.GetVia(), "is not of the same family as", routed.at.dot("subnet"))
-	case p.isPeer(viaAt, src.GetVia(), via, n):
+	case p.checkNonGatewayHost(viaAt, src.GetVia(), via, n):
 		routed.Via = via
 	}
 }

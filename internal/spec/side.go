@@ -20,7 +20,7 @@ type Side struct {
 	Named  Ranges         // those of the networks that it names
 	Hosts  []*Reservation // by name
 
-	// Likely adds to those where its hosts belong: at their declared address, or else anywhere in their subnet.
+	// Likely is Listed, Named, and where the Hosts can be: at their declared address, or else anywhere in their subnet.
 	Likely Ranges
 	// Singles are the addresses on a network's link that it lists one by one, sorted.
 	Singles []netip.Addr

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"go4.org/netipx"
 )
@@ -44,6 +45,14 @@ func parseName(text string) (Name, error) {
 		return "", misspelt(text, `is not a name: use 1 to 63 letters, digits, ".", "_" or "-"`)
 	}
 	return name, nil
+}
+
+func parseText(text string) (string, error) {
+	s := strings.TrimSpace(text)
+	if strings.ContainsFunc(s, unicode.IsControl) {
+		return "", misspelt(text, "has a control character")
+	}
+	return s, nil
 }
 
 func parseInterface(text string) (string, error) {

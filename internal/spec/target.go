@@ -26,7 +26,7 @@ func (t Target) namedHosts() []netip.Addr {
 
 func (p *parser) target(at place, family Family, reservation, privateIP string) Target {
 	switch {
-	case !p.exactlyOne(at, "reservation", reservation, "private_ip", privateIP):
+	case !p.checkExactlyOne(at, "reservation", reservation, "private_ip", privateIP):
 		return Target{}
 	case given(reservation):
 		return p.reservedTarget(at.dot("reservation"), family, reservation)
@@ -57,7 +57,7 @@ func (p *parser) fixedTarget(resource place, family Family, text string) Target 
 		return Target{}
 	}
 	n := p.networkAround(at, text, ip)
-	if n == nil || n.IsOnLink(ip) && !p.isPeer(at, text, ip, n) {
+	if n == nil || n.IsOnLink(ip) && !p.checkNonGatewayHost(at, text, ip, n) {
 		return Target{}
 	}
 	return Target{Network: n, IP: ip}

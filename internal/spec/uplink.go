@@ -59,7 +59,7 @@ func (u *Uplink) release(c *holders) { c.links.Delete(u.Link) }
 // link reads a link selector, and takes the link for owner.
 func (p *parser) link(owner Resource, name, mac string) (link LinkSelector) {
 	at := owner.Info().place()
-	if !p.exactlyOne(at, "interface", name, "mac", mac) {
+	if !p.checkExactlyOne(at, "interface", name, "mac", mac) {
 		return link
 	}
 	var text string
@@ -86,7 +86,7 @@ func (p *parser) uplinkAddresses(field place, texts []string) (addresses []netip
 	for i, text := range texts {
 		at := field.item(i)
 		prefix, ok := read(p, at, text, ParsePrefix)
-		if !ok || !p.isPublic(at, text, prefix.Addr()) {
+		if !ok || !p.checkPublic(at, text, prefix.Addr()) {
 			continue
 		}
 		if first, taken := seen[prefix.Addr()]; taken {
@@ -117,14 +117,14 @@ func (p *parser) networkOverlapping(prefix netip.Prefix) *Network {
 // publicAddress reads a required address of the uplink. A bad one is returned as zero.
 func (p *parser) publicAddress(at place, text string, parse func(string) (netip.Addr, error)) netip.Addr {
 	addr, ok := require(p, at, text, parse)
-	if !ok || !p.isPublic(at, text, addr) {
+	if !ok || !p.checkPublic(at, text, addr) {
 		return netip.Addr{}
 	}
 	return addr
 }
 
-// isPublic checks that addr can be an address of the uplink.
-func (p *parser) isPublic(at place, text string, addr netip.Addr) bool {
+// checkPublic requires that addr can be an address of the uplink.
+func (p *parser) checkPublic(at place, text string, addr netip.Addr) bool {
 	if !addr.IsGlobalUnicast() {
 		p.badValue(at, text, "is not a global unicast address")
 		return false

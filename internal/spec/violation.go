@@ -70,13 +70,15 @@ type findings struct {
 	total int
 }
 
-// count notes one more violation, and reports whether there is room to keep it.
-func (f *findings) count() bool {
+// count notes one more violation, whether or not there is room to keep it.
+func (f *findings) count() {
 	if !f.gaveUp() {
 		f.total++
 	}
-	return len(f.kept) < maxKept
 }
+
+// hasRoom lets a caller skip formatting a violation that would not be kept.
+func (f *findings) hasRoom() bool { return len(f.kept) < maxKept }
 
 func (f *findings) keep(v Violation) { f.kept = append(f.kept, v) }
 
@@ -94,14 +96,16 @@ func (f *findings) err() error {
 }
 
 func (f *findings) record(v Violation) {
-	if f.count() {
+	f.count()
+	if f.hasRoom() {
 		f.keep(v)
 	}
 }
 
 // add records a violation whose message is the quoted value, then the complaint.
 func (f *findings) add(reason problem.Reason, at place, value, other, complaint string) {
-	if f.count() {
+	f.count()
+	if f.hasRoom() {
 		f.keep(Violation{Reason: reason, Path: at.String(), Value: clip(value), Other: other, Message: Quote(value) + " " + complaint})
 	}
 }
@@ -121,7 +125,8 @@ func (f *findings) conflict(at place, value, relation string, other place) {
 
 // refuse records a violation that has no single value to quote.
 func (f *findings) refuse(at place, format string, args ...any) {
-	if f.count() {
+	f.count()
+	if f.hasRoom() {
 		f.keep(Violation{Reason: problem.BadValue, Path: at.String(), Message: fmt.Sprintf(format, args...)})
 	}
 }

@@ -176,7 +176,7 @@ func Restore(resources []Stored, pins Pins, claims Claims) (*Gateway, error) {
 	return delta.withClaims(claims).WithPins(pins).New, nil
 }
 
-// admit checks a write that a caller asks for, which has a limit to keep that a stored spec has not.
+// admit is check, plus the limit on sources. Only a caller's write is held to that limit: a stored spec may predate it.
 func (w *write) admit() (*Delta, error) {
 	delta, err := w.check()
 	if err != nil {
