@@ -38,9 +38,9 @@ type File struct {
 	path   string
 	format int // that it is written in
 
-	left fs.FileInfo // the file as it was last read or written, if it was
-	db   *bolt.DB    // nil if the next write has to replace the file
-	seal seal        // of the last transaction
+	lastStat fs.FileInfo // the file as it was last read or written, if it was
+	db       *bolt.DB    // nil if the next write has to replace the file
+	seal     seal        // of the last transaction
 
 	keepAside bool // what is at path could not be read
 }
@@ -68,7 +68,7 @@ func Open(path string, format int, loaders Loaders) (*File, error) {
 // The next Write keeps it under a name that ends in ".bad".
 func (f *File) Reject(why error) error {
 	f.Abandon()
-	f.left = nil
+	f.lastStat = nil
 	f.keepAside = true
 	return fmt.Errorf("%s is %w: %w", f.path, ErrUnreadable, why)
 }
@@ -87,7 +87,7 @@ func (f *File) read(loaders Loaders) error {
 	if err != nil {
 		return err
 	}
-	f.left = info
+	f.lastStat = info
 	if found.sound && found.format == f.format {
 		f.seal = seal{found.transaction, found.sum}
 		_ = catchDamage(func() error { return f.openBolt(f.path) }) // on a read-only disk, the first write says why not

@@ -294,7 +294,7 @@ func TestAFileThatRotsWhileItIsOpenCrashesNothing(t *testing.T) {
 			file, err := os.OpenFile(m.path, os.O_WRONLY, 0)
 			check(t, err)
 			_, err = file.Write(image)
-			check(t, errors.Join(err, file.Close(), os.Chtimes(m.path, m.file.left.ModTime(), m.file.left.ModTime())))
+			check(t, errors.Join(err, file.Close(), os.Chtimes(m.path, m.file.lastStat.ModTime(), m.file.lastStat.ModTime())))
 
 			m.write(Record{[]byte("a first key"), []byte("v")})
 			m.readsBack()

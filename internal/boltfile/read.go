@@ -46,7 +46,7 @@ func readAll(file io.ReaderAt, size int64, loaders Loaders) (contents, error) {
 	// The first release writes no seal, and after a downgrade it leaves an earlier one in place.
 	sealed := t.seal.Transaction == newest.Transaction
 	free, hasFreelist := t.readFreelist(newest.Freelist)
-	if sealed && t.seal.Sum != found.sum || !sealed && hasFreelist && t.hasStrayed(free, newest.End) {
+	if sealed && t.seal.Sum != found.sum || !sealed && hasFreelist && t.hasBadPointer(free, newest.End) {
 		return contents{}, errRecordsStale
 	}
 	found.transaction = newest.Transaction
@@ -64,8 +64,10 @@ func readWithoutMeta(p *pages, loaders Loaders) (contents, error) {
 	ambiguous := false
 	for id := firstDataPage; id < p.end; id++ {
 		t := newTree(p)
+		if err := t.readRoot(id); err != nil {
+			continue
+		}
 		switch {
-		case t.readRoot(id) != nil:
 		case newest == nil || t.seal.Transaction > newest.seal.Transaction:
 			newest = t
 			ambiguous = false
@@ -229,9 +231,9 @@ func (t *tree) readFreelist(id pageID) (free []pageID, ok bool) {
 	return p.freePages()
 }
 
-// hasStrayed stands in for a seal. A damaged pointer leads either to a page
+// hasBadPointer checks a file that has no seal. A damaged pointer leads either to a page
 // that has been freed, or past a branch, which is then neither used nor free.
-func (t *tree) hasStrayed(free []pageID, end pageID) bool {
+func (t *tree) hasBadPointer(free []pageID, end pageID) bool {
 	isFree := map[pageID]bool{}
 	for _, id := range free {
 		if t.used[id] {

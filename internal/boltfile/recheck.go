@@ -10,11 +10,11 @@ import (
 
 // Changed reports whether another program has deleted, replaced or edited the file since it was last read or written.
 func (f *File) Changed() bool {
-	if f.left == nil {
+	if f.lastStat == nil {
 		return false
 	}
 	now, err := os.Stat(f.path)
-	return err != nil || !os.SameFile(now, f.left) || now.Size() != f.left.Size() || !now.ModTime().Equal(f.left.ModTime())
+	return err != nil || !os.SameFile(now, f.lastStat) || now.Size() != f.lastStat.Size() || !now.ModTime().Equal(f.lastStat.ModTime())
 }
 
 // mayEdit reports whether bbolt would start from the last transaction, and find its way to each of the changes, which are sorted.
@@ -27,10 +27,13 @@ func (f *File) mayEdit(changes []Record) bool {
 		return false
 	}
 	defer file.Close()
-	p := newPages(file, f.left.Size())
+	p := newPages(file, f.lastStat.Size())
 	newest := p.newestMeta()
+	if newest == nil || newest.Transaction != f.seal.Transaction {
+		return false
+	}
 	t := newTree(p)
-	if newest == nil || newest.Transaction != f.seal.Transaction || t.readRoot(newest.Root) != nil {
+	if err := t.readRoot(newest.Root); err != nil {
 		return false
 	}
 	if t.flawed || t.seal != f.seal || len(t.records) < bucketHeaderLen {

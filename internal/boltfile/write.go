@@ -36,7 +36,7 @@ func (f *File) Write(changes []Record, all func() ([]Record, error)) error {
 		err = f.replace(all)
 	}
 	if err == nil {
-		f.left, err = os.Stat(f.path)
+		f.lastStat, err = os.Stat(f.path)
 	}
 	if err != nil {
 		f.Abandon()

@@ -13,9 +13,6 @@ import (
 
 // This file takes a state to another store, as the records that this one would write.
 
-// Format is that of the records.
-const Format = format
-
 // Records returns the whole state.
 func (s State) Records() ([]boltfile.Record, error) { return encodeAll(s) }
 
@@ -50,7 +47,7 @@ func loadValues(values map[string][]byte) (loaded records, err error) {
 	return loaded, nil
 }
 
-// Replaced returns the state that some Records hold, and the delta to it.
+// Replaced takes the output of another state's Records. It returns that state, and the delta from s to it.
 func (s State) Replaced(whole []boltfile.Record) (State, *spec.Delta, error) {
 	loaded, err := loadLatest(whole)
 	if err != nil {
@@ -71,7 +68,7 @@ func (s State) Replaced(whole []boltfile.Record) (State, *spec.Delta, error) {
 	return next, delta, nil
 }
 
-// Followed returns the state that some RecordsSince this one lead to, and the delta to it.
+// Followed takes the output of one or more calls of RecordsSince, starting from s. It returns the state that they lead to, and the delta to it.
 func (s State) Followed(changes []boltfile.Record) (State, *spec.Delta, error) {
 	loaded, err := loadLatest(changes)
 	if err != nil {
@@ -81,7 +78,8 @@ func (s State) Followed(changes []boltfile.Record) (State, *spec.Delta, error) {
 	if err != nil {
 		return s, nil, err
 	}
-	h, history := loaded.head, slices.Concat(s.History, loaded.history)
+	h := loaded.head
+	history := slices.Concat(s.History, loaded.history)
 	if h == nil || h.counts != countsOf(delta.New) || h.Revisions > len(history) {
 		return s, nil, errMissingRecord
 	}

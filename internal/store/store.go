@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	// FileName is that of the store in the state directory.
+	// FileName is the store's name in the state directory.
 	FileName = "spec.db"
-	format   = 2
+	// Format is the version of the records that this release writes.
+	Format = 2
 )
 
 // State is what the store holds. It does not change.
@@ -50,7 +51,7 @@ type Store struct {
 func Open(stateDir string) (*Store, State) {
 	var current records
 	var first format1
-	file, err := boltfile.Open(filepath.Join(stateDir, FileName), format, boltfile.Loaders{format: current.load, 1: first.load})
+	file, err := boltfile.Open(filepath.Join(stateDir, FileName), Format, boltfile.Loaders{Format: current.load, 1: first.load})
 	s := &Store{file: file}
 	if errors.Is(err, fs.ErrNotExist) {
 		others, _ := fs.Glob(os.DirFS(stateDir), "*.db") // which are only ever made after this one
@@ -100,7 +101,7 @@ func (s *Store) Save(next State, delta *spec.Delta) error {
 	return s.failure
 }
 
-// Replace is Save for a state that has no part of the last one.
+// Replace is Save for a state that does not follow from the last one. It writes the file anew.
 func (s *Store) Replace(next State) error {
 	s.file.Abandon()
 	return s.Save(next, nil)
@@ -112,7 +113,7 @@ func (s State) Image() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return boltfile.Image(format, records)
+	return boltfile.Image(Format, records)
 }
 
 // InDoubt reports whether the disk may hold another state than the last one that was saved.
