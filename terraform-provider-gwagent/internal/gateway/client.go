@@ -49,13 +49,15 @@ func (c *Client) call(ctx context.Context, patience time.Duration, do func(conte
 		err := do(attempt, c.agents[agent])
 		cancel()
 
-		switch {
-		case err != nil && ctx.Err() != nil:
+		if err != nil && ctx.Err() != nil {
 			return ctx.Err()
-		case !mayPass(err):
+		}
+		if !isTransient(err) {
 			c.heard()
 			return c.explained(err)
-		case c.missed(agent, began) >= patience:
+		}
+		silence := c.missed(agent, began)
+		if silence >= patience {
 			return fmt.Errorf("%w at %s after %s: %s", ErrUnreachable, c.endpoint, patience, causeOf(err))
 		}
 		select {
@@ -89,8 +91,8 @@ func (c *Client) missed(agent int, since time.Time) time.Duration {
 	return time.Since(c.silentSince)
 }
 
-// mayPass reports whether the error is one that a boot, a restart or a failover causes.
-func mayPass(err error) bool {
+// isTransient reports whether the error is one that a boot, a restart or a failover causes.
+func isTransient(err error) bool {
 	switch status.Code(err) {
 	case codes.Unavailable:
 		return !apiclient.ObstacleOf(err.Error()).IsPermanent()

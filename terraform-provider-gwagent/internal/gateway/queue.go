@@ -94,7 +94,7 @@ func (q *queue) gather(batch []*job) []*job {
 	for {
 		wait := linger
 		if len(batch) >= fullBatch {
-			wait = linger / 100 // for those that are already at the door
+			wait = linger / 100 // only for the changes that are already waiting to join
 		}
 		select {
 		case j := <-q.arrivals:
@@ -147,7 +147,7 @@ func (q *queue) send(ctx context.Context, batch []*job) (waiting []*job) {
 	return append(waiting, q.send(ctx, rest)...)
 }
 
-// awaitFirstSpec is for a gateway that has none, and so nothing to remove.
+// awaitFirstSpec answers for a gateway that has no spec: a removal has nothing to do, and an upsert waits.
 func (q *queue) awaitFirstSpec(batch []*job, refusal error) (waiting []*job) {
 	for _, j := range batch {
 		switch {

@@ -113,7 +113,8 @@ func (r *managed) checkUnique(plan attributes.Object, m memory) (diags diag.Diag
 		if isUnknown {
 			continue
 		}
-		if uid, _ := r.planned.LoadOrStore(placement{r.endpointOf(plan), id}, m.UID); uid != m.UID {
+		firstUID, _ := r.planned.LoadOrStore(placement{r.endpointOf(plan), id}, m.UID)
+		if firstUID != m.UID {
 			v := &pb.Violation{Path: id.String(), Message: fmt.Sprintf("another resource of this configuration has it too, on the gateway %s", r.endpointOf(plan))}
 			diags.Append(r.diagnose(part, v, "Declared twice", "A gwagent_config also has all that nobody has claimed."))
 		}

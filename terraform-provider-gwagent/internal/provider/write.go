@@ -19,7 +19,8 @@ import (
 func (r *managed) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
 	state := attributes.ObjectOf(req.Plan.Raw)
 	m := recall(ctx, resp.Private, &resp.Diagnostics) // which is empty, and so gives a new uid
-	if r.put(ctx, nil, state, &m, &resp.Diagnostics) {
+	isStored := r.put(ctx, nil, state, &m, &resp.Diagnostics)
+	if isStored {
 		m.keep(ctx, resp.Private, &resp.Diagnostics)
 		resp.State.Raw = state.Value()
 	}
@@ -35,7 +36,8 @@ func (r *managed) Update(ctx context.Context, req resource.UpdateRequest, resp *
 	if hasMoved {
 		m.Found = nil // they may be another gateway's
 	}
-	if !r.put(ctx, r.partOf(former), state, &m, &resp.Diagnostics) {
+	isStored := r.put(ctx, r.partOf(former), state, &m, &resp.Diagnostics)
+	if !isStored {
 		return
 	}
 	m.keep(ctx, resp.Private, &resp.Diagnostics)
@@ -116,7 +118,7 @@ func (r *managed) write(ctx context.Context, former *pb.Spec, plan attributes.Ob
 func (r *managed) remove(ctx context.Context, state attributes.Object, m memory, change gateway.Change) error {
 	part := r.partOf(state)
 	if proto.Equal(part, &pb.Spec{Uplink: part.GetUplink()}) {
-		return nil // that stays, so a VM that has gone is no obstacle
+		return nil // the uplink is never removed, so a VM that has gone is no obstacle
 	}
 	client, err := r.client(r.endpointOf(state))
 	if err != nil {
