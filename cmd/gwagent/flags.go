@@ -21,6 +21,10 @@ func addSocketFlag(root *cobra.Command) {
 // socketPath returns the path of the agent's Unix socket.
 func socketPath(cmd *cobra.Command) string { return cmd.Flag("socket").Value.String() }
 
+func addStateDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "state-dir", "/var/lib/gwagent", "the `directory` of the stored spec and leases")
+}
+
 // timeout is a flag that takes a duration as a spec or as Go spells it.
 type timeout time.Duration
 

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -63,10 +62,6 @@ func newRunCommand() *cobra.Command {
 	flags.StringSliceVar(&r.peers, "peer", nil, "be one of a pair with the gateway that has this `address` of its own; repeat it for more election paths")
 	flags.StringVar(&r.onRole, "on-role", "", "in a pair, run this `program` with the word active or standby at each change of role")
 	return cmd
-}
-
-func addStateDirFlag(cmd *cobra.Command, dir *string) {
-	cmd.Flags().StringVar(dir, "state-dir", "/var/lib/gwagent", "the `directory` of the stored spec and leases")
 }
 
 func (r *runner) run(cmd *cobra.Command) (err error) {
@@ -192,30 +187,4 @@ func (r *runner) tlsConfig(paired pair.Config) (*tls.Config, error) {
 	default:
 		return mtls.Server(r.cert, r.key, r.clientCA, names, r.log)
 	}
-}
-
-// initialSpecPause lies between the attempts of an agent that is one of a pair.
-const initialSpecPause = 200 * time.Millisecond
-
-// applyInitialSpec does not even read the file once there has been a spec: it could reopen what a later write has closed.
-func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *agent.Agent) error {
-	if r.initialSpec == "" || !a.IsNew() {
-		return nil
-	}
-	source, err := specFile(r.initialSpec).read(cmd)
-	if err != nil {
-		return err
-	}
-	for a.IsNew() {
-		_, err := a.Apply(ctx, agent.Write{Caller: "--initial-spec", ExpectedGeneration: new(uint64(0))}, source)
-		mayComeLater := errors.Is(err, pair.ErrNoActive) || errors.Is(err, pair.ErrPeerMayHaveSpec)
-		if mayComeLater && await(ctx, time.After(initialSpecPause)) {
-			continue
-		}
-		if err != nil && a.IsNew() && ctx.Err() == nil {
-			return fmt.Errorf("%s was refused:\n%w", r.initialSpec, err)
-		}
-		break
-	}
-	return nil
 }
