@@ -17,7 +17,7 @@ import (
 
 // This file lets the shell complete the names that the agent knows. If it cannot be reached, nothing is offered.
 
-// completionTimeout is how long a tab may take.
+// completionTimeout is how long the shell waits after the Tab key.
 const completionTimeout = 2 * time.Second
 
 // A wordSource asks the agent for words. Each may be followed by a tab and its description.
@@ -85,8 +85,8 @@ func hostNames(ctx context.Context, c *client) (words []string) {
 	return words
 }
 
-// ofLeases offers some text of each of the first leases.
-func ofLeases(text func(*pb.Lease) string) wordSource {
+// leaseField offers one field of each lease on the first page, described by the host's name.
+func leaseField(text func(*pb.Lease) string) wordSource {
 	return func(ctx context.Context, c *client) (words []string) {
 		page, _ := c.ListLeases(ctx, &pb.ListLeasesRequest{})
 		for _, l := range page.GetLeases() {
@@ -97,6 +97,6 @@ func ofLeases(text func(*pb.Lease) string) wordSource {
 }
 
 var (
-	leasedAddresses = ofLeases((*pb.Lease).GetIp)
-	leasingMACs     = ofLeases((*pb.Lease).GetMac)
+	leasedAddresses = leaseField((*pb.Lease).GetIp)
+	leasedMACs      = leaseField((*pb.Lease).GetMac)
 )

@@ -41,7 +41,8 @@ func newConfirmCommand() *cobra.Command {
 	return cmd
 }
 
-// unconfirmedWrite looks past an undo, so that a confirmation that comes too late says so.
+// unconfirmedWrite returns the generation that awaits a confirmation. If that has just been undone, it
+// returns it all the same, so that the agent answers that the confirmation is too late.
 func (c *client) unconfirmedWrite(ctx context.Context) (uint64, error) {
 	latest, err := c.latestRevision(ctx)
 	switch {

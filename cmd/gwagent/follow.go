@@ -39,10 +39,7 @@ func (c *client) follow(ctx context.Context) <-chan statusEvent {
 			default:
 				send(statusEvent{err: c.friendlyError(err)})
 			}
-			select {
-			case <-time.After(apiclient.RetryPause):
-			case <-ctx.Done():
-			}
+			await(ctx, time.After(apiclient.RetryPause))
 		}
 	}()
 	return events

@@ -26,7 +26,8 @@ func newGetCommand() *cobra.Command {
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return c.run(cmd, func(ctx context.Context) error {
-			if *generation != 0 || *pins { // which the first release would ignore
+			// The first release would ignore these two options. It has no ListRevisions, which is how to tell.
+			if *generation != 0 || *pins {
 				if _, err := c.ListRevisions(ctx, &pb.ListRevisionsRequest{Path: "uplink"}); status.Code(err) == codes.Unimplemented {
 					return c.friendlyError(err)
 				}

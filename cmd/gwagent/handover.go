@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// handoverPoll lies between the looks at the role.
+	// handoverPoll is how often the roles are read.
 	handoverPoll = 100 * time.Millisecond
-	// handoverPatience is longer than an agent tries.
+	// handoverPatience is how long to wait for the other gateway. It outlasts the agent's own attempt.
 	handoverPatience = 10 * time.Second
 )
 
@@ -43,7 +43,7 @@ func newHandoverCommand() *cobra.Command {
 	return cmd
 }
 
-// awaitOtherActive outlasts errors: at a floating address, the connection is reset, and the next one is to the other gateway.
+// awaitOtherActive ignores errors: a connection to a floating address is reset, and the next one reaches the other gateway.
 func (c *client) awaitOtherActive(ctx context.Context, before *pb.PairStatus) bool {
 	ctx, cancel := context.WithTimeout(ctx, handoverPatience)
 	defer cancel()

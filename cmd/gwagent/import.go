@@ -39,7 +39,7 @@ goes to standard error. It needs no agent and no privileges.`,
 		if err != nil {
 			return err
 		}
-		return importFiles(cmd, names, machineCopy(copied), specFile(*into), *full)
+		return importFiles(cmd, names, machineCopy(copied), inputFile(*into), *full)
 	}
 	return cmd
 }
@@ -57,7 +57,7 @@ func (m machineCopy) pathOf(name string) string {
 	return filepath.Join("/", relative)
 }
 
-// filesAmong puts a directory's files in its place.
+// filesAmong replaces each directory with the files in it that dnsmasq would read.
 func filesAmong(names []string) (files []string, err error) {
 	for _, name := range names {
 		if info, err := os.Stat(name); err != nil || !info.IsDir() || name == "-" {
@@ -84,17 +84,17 @@ func readDnsmasq(cmd *cobra.Command, names []string, root machineCopy, options d
 	}
 	var inputs []dnsmasq.Input
 	for _, name := range files {
-		in, err := specFile(name).open(cmd)
+		in, err := inputFile(name).open(cmd)
 		if err != nil {
 			return nil, err
 		}
 		defer in.Close()
-		inputs = append(inputs, dnsmasq.Input{Reader: in, Name: specFile(name).String(), Path: root.pathOf(name)})
+		inputs = append(inputs, dnsmasq.Input{Reader: in, Name: inputFile(name).String(), Path: root.pathOf(name)})
 	}
 	return dnsmasq.Import(inputs, options)
 }
 
-func importFiles(cmd *cobra.Command, names []string, root machineCopy, into specFile, full bool) (err error) {
+func importFiles(cmd *cobra.Command, names []string, root machineCopy, into inputFile, full bool) (err error) {
 	options := dnsmasq.Options{Full: full, Machine: os.DirFS(string(root)), Dir: cmp.Or(root.pathOf("."), "/"), Now: time.Now()}
 	if into != "" {
 		options.Into, err = readSpec(cmd, into, specfile.Load)
@@ -123,7 +123,7 @@ func importFiles(cmd *cobra.Command, names []string, root machineCopy, into spec
 	case len(names) > 1:
 		return errors.New("the files have no host that can be carried over")
 	default:
-		return fmt.Errorf("%s has no host that can be carried over", specFile(names[0]))
+		return fmt.Errorf("%s has no host that can be carried over", inputFile(names[0]))
 	}
 }
 

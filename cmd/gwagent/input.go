@@ -13,11 +13,11 @@ import (
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
 
-// specFile is the value of -f: a path, or "-" for standard input.
-type specFile string
+// inputFile is a file on the command line: a path, or "-" for standard input.
+type inputFile string
 
 // addFileFlag also lets the file be the command's argument. Unless one of the other flags is given, it is required.
-func addFileFlag(cmd *cobra.Command, unless ...string) *specFile {
+func addFileFlag(cmd *cobra.Command, unless ...string) *inputFile {
 	path := cmd.Flags().StringP("file", "f", "", "the spec, a YAML or JSON `file`; - is standard input")
 	cobra.CheckErr(cmd.MarkFlagFilename("file", "yaml", "yml", "json"))
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
@@ -35,17 +35,17 @@ func addFileFlag(cmd *cobra.Command, unless ...string) *specFile {
 		}
 		return nil
 	}
-	return (*specFile)(path)
+	return (*inputFile)(path)
 }
 
-// read parses the file, and prints its warnings.
-func (f specFile) read(cmd *cobra.Command) (*pb.Spec, error) {
+// read parses the file as a spec, and prints its warnings.
+func (f inputFile) read(cmd *cobra.Command) (*pb.Spec, error) {
 	return readSpec(cmd, f, func(r io.Reader) (*pb.Spec, error) {
 		return specfile.ReadAndWarn(r, func(line string) { cmd.PrintErrln("warning:", render.Line(line)) })
 	})
 }
 
-func (f specFile) String() string {
+func (f inputFile) String() string {
 	if f == "-" {
 		return "standard input"
 	}
@@ -53,7 +53,7 @@ func (f specFile) String() string {
 }
 
 // readSpec parses the file, and puts the errors under its name.
-func readSpec[T any](cmd *cobra.Command, f specFile, parse func(io.Reader) (*T, error)) (*T, error) {
+func readSpec[T any](cmd *cobra.Command, f inputFile, parse func(io.Reader) (*T, error)) (*T, error) {
 	return interruptibly(cmd, func() (*T, error) {
 		in, err := f.open(cmd)
 		if err != nil {
@@ -85,7 +85,7 @@ func interruptibly[T any](cmd *cobra.Command, read func() (*T, error)) (*T, erro
 	}
 }
 
-func (f specFile) open(cmd *cobra.Command) (io.ReadCloser, error) {
+func (f inputFile) open(cmd *cobra.Command) (io.ReadCloser, error) {
 	if f == "-" {
 		return io.NopCloser(cmd.InOrStdin()), nil
 	}

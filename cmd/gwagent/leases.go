@@ -24,7 +24,7 @@ func newLeasesCommand() *cobra.Command {
 	flags.StringVar(&request.Ip, "ip", "", "only leases within this `address` or CIDR")
 	flags.BoolVar(&request.MovingOnly, "moving", false, "only leases whose host has to move")
 	c.completeFlag(cmd, "network", networkNames)
-	c.completeFlag(cmd, "mac", leasingMACs)
+	c.completeFlag(cmd, "mac", leasedMACs)
 	c.completeFlag(cmd, "ip", leasedAddresses)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

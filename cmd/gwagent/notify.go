@@ -12,7 +12,7 @@ import (
 	"github.com/gwagent/gwagent/internal/cli/render"
 )
 
-// summaryPause spares a busy gateway a look at its summary for every lease.
+// summaryPause limits how often the summary is read, which a busy gateway would otherwise do for every lease.
 const summaryPause = 100 * time.Millisecond
 
 // notifySystemd says that the agent is ready, and keeps the unit's status line true until ctx ends.

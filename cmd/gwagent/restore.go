@@ -17,7 +17,7 @@ func newRestoreCommand() *cobra.Command {
 		Long:  `Restore checks the backup first, and keeps the files that it replaces under names that end in ".old". - is standard input.`,
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			backup, err := specFile(args[0]).open(cmd)
+			backup, err := inputFile(args[0]).open(cmd)
 			if err != nil {
 				return err
 			}
@@ -27,7 +27,7 @@ func newRestoreCommand() *cobra.Command {
 			}
 			state, err := agent.Restore(stateDir, backup)
 			if err != nil {
-				return fmt.Errorf("restore %s: %w", specFile(args[0]), err)
+				return fmt.Errorf("restore %s: %w", inputFile(args[0]), err)
 			}
 			outlook := "it comes into force"
 			if state.Unconfirmed {

@@ -66,7 +66,7 @@ func newRunCommand() *cobra.Command {
 
 func (r *runner) run(cmd *cobra.Command) (err error) {
 	r.log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	leaveRoomForPackets()
+	addSpareThreads()
 	paired, err := r.pairConfig(socketPath(cmd))
 	if err != nil {
 		return err
@@ -86,13 +86,13 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	}
 
 	watchdog := newWatchdog(r.log)
-	// The TCP port is taken first, so that the first pass already keeps forwards off it.
 	config := agent.Config{
 		StateDir: r.stateDir, Version: version, OwnTable: r.ownTable, Log: r.log, Heartbeat: watchdog.heartbeat, FlowLog: r.flowLogOutput(), Pair: paired,
 	}
+	// The TCP port is taken first, so that the first pass already keeps forwards off it.
 	var listeners []net.Listener
 	if r.listen != "" {
-		listener, err := listenEarly(cmd.Context(), r.listen)
+		listener, err := listenFreebind(cmd.Context(), r.listen)
 		if err != nil {
 			return err
 		}
@@ -102,7 +102,7 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	}
 	var scrapes net.Listener
 	if r.metricsListen != "" {
-		scrapes, err = listenEarly(cmd.Context(), r.metricsListen)
+		scrapes, err = listenFreebind(cmd.Context(), r.metricsListen)
 		if err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
@@ -117,7 +117,7 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 	defer func() { err = errors.Join(err, a.Close()) }()
 	watchdog.firstPassDone()
 
-	ctx, stop := untilLeft(cmd.Context(), a)
+	ctx, stop := untilHandedOver(cmd.Context(), a)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.Run(ctx) })
@@ -125,7 +125,8 @@ func (r *runner) run(cmd *cobra.Command) (err error) {
 		group.Go(func() error { return measured.Serve(ctx, scrapes, a.Sample, r.log) })
 	}
 	group.Go(func() error {
-		if a.Member() != nil { // which has to serve its peer first
+		if a.Member() != nil {
+			// A pair takes a spec only once its agents can talk, so the API must not wait for that.
 			group.Go(func() error { return r.applyInitialSpec(ctx, cmd, a) })
 		} else if err := r.applyInitialSpec(ctx, cmd, a); err != nil {
 			return err
@@ -153,21 +154,24 @@ func (r *runner) flowLogOutput() io.WriteCloser {
 	return os.Stdout
 }
 
-// leaveRoomForPackets gives Go a few more threads than a small VM has cores. With only two, a
+// addSpareThreads gives Go a few more threads than a small VM has cores. With only two, a
 // write and the garbage collector can occupy both, and a DHCP packet then waits up to 10 ms
 // to be noticed. With a spare one, the kernel wakes its reader at once.
-func leaveRoomForPackets() {
+func addSpareThreads() {
 	const threads = 4
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < threads {
 		runtime.GOMAXPROCS(threads)
 	}
 }
 
-// listenEarly binds even to an address that is not there yet: after a reboot, the agent may be the one to add it.
-func listenEarly(ctx context.Context, address string) (net.Listener, error) {
-	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) (err error) {
-		closed := socket.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1) })
-		return errors.Join(closed, err)
+// listenFreebind binds even to an address that is not there yet: after a reboot, the agent may be the one to add it.
+func listenFreebind(ctx context.Context, address string) (net.Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, socket syscall.RawConn) error {
+		var optionErr error
+		controlErr := socket.Control(func(fd uintptr) {
+			optionErr = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_FREEBIND, 1)
+		})
+		return errors.Join(controlErr, optionErr)
 	}}
 	return config.Listen(ctx, "tcp", address)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/gwagent/gwagent/internal/pair"
 )
 
-// initialSpecPause lies between the attempts of an agent that is one of a pair.
+// initialSpecPause is the wait between attempts, while a pair is not ready for a write.
 const initialSpecPause = 200 * time.Millisecond
 
 // applyInitialSpec does not even read the file once there has been a spec: it could reopen what a later write has closed.
@@ -20,7 +20,7 @@ func (r *runner) applyInitialSpec(ctx context.Context, cmd *cobra.Command, a *ag
 	if r.initialSpec == "" || !a.IsNew() {
 		return nil
 	}
-	source, err := specFile(r.initialSpec).read(cmd)
+	source, err := inputFile(r.initialSpec).read(cmd)
 	if err != nil {
 		return err
 	}

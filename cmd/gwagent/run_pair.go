@@ -55,8 +55,8 @@ func (r *runner) pairConfig(socket string) (config pair.Config, err error) {
 	return config, errors.Join(err, config.Check())
 }
 
-// untilLeft returns a context that outlasts ctx by the time that the agent needs to hand its role over.
-func untilLeft(ctx context.Context, a *agent.Agent) (context.Context, context.CancelFunc) {
+// untilHandedOver returns a context that outlasts ctx by the time that the agent needs to hand its role over.
+func untilHandedOver(ctx context.Context, a *agent.Agent) (context.Context, context.CancelFunc) {
 	longer, stop := context.WithCancel(context.WithoutCancel(ctx))
 	context.AfterFunc(ctx, func() {
 		if a.Member() != nil {

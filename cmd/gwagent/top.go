@@ -45,7 +45,8 @@ func newTopCommand() *cobra.Command {
 			}
 		}
 		for {
-			if err := c.run(cmd, show); err != nil || !redraws || cmd.Context().Err() != nil {
+			err := c.run(cmd, show)
+			if err != nil || !redraws || cmd.Context().Err() != nil {
 				return err
 			}
 		}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// watchdog tells systemd, if that is watching, that the agent is getting on.
+// watchdog tells systemd, if that is watching, that the agent is making progress.
 type watchdog struct {
 	log     *slog.Logger
 	timeout time.Duration // zero if nobody watches

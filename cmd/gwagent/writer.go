@@ -47,7 +47,7 @@ func (w *writer) confirmation() *durationpb.Duration {
 	return durationpb.New(time.Duration(w.confirmWithin))
 }
 
-// write makes a call, and prints its outcome. advice ends the sentence for when that is unknown.
+// write makes a call, and prints its outcome. If that is unknown, the error ends with advice.
 func (w *writer) write(cmd *cobra.Command, advice string, call func(context.Context) (render.Write, error)) error {
 	return w.run(cmd, func(ctx context.Context) error {
 		write, err := call(ctx)

@@ -60,7 +60,11 @@ func run() error {
 		return err
 	}
 	var written *pb.UpdateResponse
-	if err := retry(ctx, func() (err error) { written, err = publish(ctx, api); return err }); err != nil {
+	err = retry(ctx, func() (err error) {
+		written, err = publish(ctx, api)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	fmt.Printf("generation %d, %d changes\n", written.Generation, len(written.Changes))
