@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// This file works out which of its lines dnsmasq answers a client by.
+// This file works out which lines of the configuration dnsmasq applies to a client.
 
 // dhcpConfig is the settings that depend on tags.
 type dhcpConfig struct {
@@ -123,6 +123,7 @@ func (set tagSet) give(tags ...tag) {
 	}
 }
 
+// ignores reports whether a dhcp-ignore refuses the client, and marks the lines that match as used.
 func (d *dhcpConfig) ignores(c client) bool {
 	own, _ := d.tagsOf(c)
 	matching := d.ignored.matching(own)

@@ -19,22 +19,20 @@ import (
 
 const defaultRoute = "0.0.0.0/0"
 
-// networksOwn are the options that only a network has fields for.
-var networksOwn = []uint8{optionRouter, optionDNS, optionDomain, optionMTU, optionNTP, optionRenew, optionRebind, optionSearch, optionRoutes}
-
 // addOptions gives a network what dnsmasq tells a host that it has no line for.
 func (s *site) addOptions(n *network) {
 	if n.pool == nil {
 		return
 	}
-	stranger := client{network: n}
-	winners := s.dhcp.optionsFor(stranger)
+	unknownHost := client{network: n}
+	winners := s.dhcp.optionsFor(unknownHost)
 	for _, r := range winners {
 		for _, patch := range s.fieldsFor(n, r, winners) {
 			s.amendDHCP(n, r.at, patch)
 		}
 	}
-	if boot := s.bootsFor(stranger); boot.at != (place{}) {
+	boot := s.bootsFor(unknownHost)
+	if boot.at != (place{}) {
 		s.checkWithheld(boot, boots{})
 		s.amendDHCP(n, boot.at, &pb.Dhcp{Boot: boot.message(boots{}, n)})
 	}
@@ -165,46 +163,4 @@ func (s *site) freeOption(n *network, r *rule) []*pb.DhcpOption {
 		free.Hex = net.HardwareAddr(o.bytes).String()
 	}
 	return []*pb.DhcpOption{free}
-}
-
-// addOverrides gives a reservation what dnsmasq tells its host, and not a stranger.
-func (s *site) addOverrides(h *host, reservation *pb.Reservation) {
-	n := s.networkOfHost(h)
-	c, stranger := s.clientOf(n, h.mac), client{network: n}
-	if n.pool == nil || c.tags == nil {
-		return
-	}
-	amend := func(at place, patch *pb.Reservation) {
-		amended := proto.CloneOf(reservation)
-		proto.Merge(amended, patch)
-		accepted := s.carry(at, &pb.Spec{Reservations: []*pb.Reservation{amended}})
-		if accepted {
-			reservation = amended
-		}
-	}
-
-	own, usual := s.dhcp.optionsFor(c), s.dhcp.optionsFor(stranger)
-	for _, r := range own {
-		if slices.Contains(usual, r) {
-			continue
-		}
-		if o := s.dhcp.parsed[r]; !o.isIPv6 && slices.Contains(networksOwn, o.code) {
-			s.report(r.at, skipped, "option %d cannot differ for %s: it is the same for a network's hosts, so give those a network of their own", o.code, spec.Quote(h.name))
-		} else if options := s.freeOption(n, r); options != nil {
-			amend(r.at, &pb.Reservation{Options: options})
-		}
-	}
-	for _, r := range usual {
-		if !slices.ContainsFunc(own, func(o *rule) bool { return s.dhcp.parsed[o].optionID == s.dhcp.parsed[r].optionID }) {
-			s.report(r.at, changed, "%s gets this option too: a reservation's options can replace the network's, but not withhold one", spec.Quote(h.name))
-		}
-	}
-	if boot, usual := s.bootsFor(c), s.bootsFor(stranger); boot.files != usual.files || boot.server != usual.server {
-		if boot.at == (place{}) {
-			s.report(usual.at, changed, "%s gets this file too: a reservation's boot can replace the network's, but not withhold it", spec.Quote(h.name))
-			return
-		}
-		s.checkWithheld(boot, usual)
-		amend(boot.at, &pb.Reservation{Boot: boot.message(usual, n)})
-	}
 }

@@ -140,7 +140,7 @@ func (im *importer) soleNetwork() spec.Name {
 	return im.Into.Networks()[0].Name
 }
 
-// networkOf is nil for all addresses without a spec, which are so taken for one network.
+// networkOf returns nil if there is no spec, so that all addresses then count as one network.
 func (im *importer) networkOf(addr netip.Addr) *spec.Network {
 	if im.Into == nil {
 		return nil

@@ -49,8 +49,11 @@ type include struct {
 func (im *importer) readAll(inputs []Input) error {
 	im.files.seen = map[string]bool{}
 	for _, in := range inputs {
-		if in.Path != "" && !im.files.isNew(in.Path) {
+		if im.files.seen[in.Path] {
 			continue
+		}
+		if in.Path != "" {
+			im.files.seen[in.Path] = true
 		}
 		name := in.Name
 		if len(inputs) == 1 {
@@ -73,12 +76,6 @@ func (im *importer) readAll(inputs []Input) error {
 		}
 	}
 	return nil
-}
-
-func (f *files) isNew(path string) bool {
-	isNew := !f.seen[path]
-	f.seen[path] = true
-	return isNew
 }
 
 func (im *importer) readFile(name string, r io.Reader, setting string) error {
@@ -159,9 +156,10 @@ func (in include) takes(file string) bool {
 }
 
 func (im *importer) readNamed(name, setting string) error {
-	if !im.files.isNew(name) {
+	if im.files.seen[name] {
 		return nil
 	}
+	im.files.seen[name] = true
 	info, err := fs.Stat(im.Machine, withinMachine(name))
 	if err != nil || !info.Mode().IsRegular() { // such as /dev/null, or a pipe that would never open
 		return err

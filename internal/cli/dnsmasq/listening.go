@@ -34,7 +34,7 @@ func (l listening) includes(link Link) bool {
 }
 
 func (s *site) linkWith(addr netip.Addr) (_ Link, isKnown bool) {
-	name := s.placeOf(addr).link
+	name := s.linkAddressFor(addr).link
 	if i := slices.IndexFunc(s.Links, func(l Link) bool { return l.Name == name }); i >= 0 {
 		return s.Links[i], true
 	}
@@ -51,7 +51,7 @@ func (s *site) addLinksWithoutDHCP() {
 		}
 	}
 	for _, link := range s.Links {
-		p := s.findPlace(func(p placement) bool { return p.link == link.Name })
+		p := s.findLinkAddress(func(p linkAddress) bool { return p.link == link.Name })
 		if p.link != "" && !link.IsUplink && s.listening.includes(link) && s.networkOn(link.Name) == nil {
 			s.report(place{}, warning, "dnsmasq also answers DNS on %s; if that is used, name it as a network, "+
 				"or list its users in a network's dns.clients", spec.Quote(link.Name))
@@ -61,7 +61,7 @@ func (s *site) addLinksWithoutDHCP() {
 
 func (s *site) addLinkNamed(at place, text string) {
 	addr, _ := netip.ParseAddr(text)
-	p := s.findPlace(func(p placement) bool { return p.address.Addr().Is4() && p.link == text || p.address.Addr() == addr })
+	p := s.findLinkAddress(func(p linkAddress) bool { return p.address.Addr().Is4() && p.link == text || p.address.Addr() == addr })
 	link, isKnown := s.linkWith(p.address.Addr())
 	switch {
 	case text == "lo" || addr.IsLoopback():

@@ -28,8 +28,8 @@ type network struct {
 	pool *addressRange // the IPv4 range that it serves by, or nil
 }
 
-// placement is where the gateway is attached to a subnet.
-type placement struct {
+// linkAddress is a link of the gateway, and its address in one subnet.
+type linkAddress struct {
 	link    string
 	address netip.Prefix
 }
@@ -40,7 +40,7 @@ func (s *site) addNetworks() error {
 	}
 	for i, n := range s.Into.Networks() {
 		s.networks = append(s.networks, &network{
-			name: n.Name, link: cmp.Or(n.Link.Interface, s.placeOf(n.Address).link), address: n.Address, subnet: n.Subnet,
+			name: n.Name, link: cmp.Or(n.Link.Interface, s.linkAddressFor(n.Address).link), address: n.Address, subnet: n.Subnet,
 			given: s.given.GetNetworks()[i], found: &pb.Network{},
 		})
 	}
@@ -49,7 +49,7 @@ func (s *site) addNetworks() error {
 	ranges4, ranges6 := s.readRanges()
 	for _, r := range ranges4 {
 		if s.networkAt(r.start) == nil {
-			s.addNetwork(r.at, string(r.label), s.placeRange(r, len(ranges4)), &pb.Network{})
+			s.addNetwork(r.at, string(r.label), s.linkAddressForRange(r, len(ranges4)), &pb.Network{})
 		}
 	}
 	slices.SortStableFunc(ranges4, func(a, b *addressRange) int { return cmp.Compare(a.rank(), b.rank()) })
@@ -65,7 +65,7 @@ func (s *site) addNetworks() error {
 	for _, r := range ranges6 {
 		s.addPrefix(r)
 	}
-	s.addSwitches()
+	s.addDisablingSettings()
 	return nil
 }
 
@@ -121,24 +121,25 @@ func (s *site) findNetwork(matches func(*network) bool) *network {
 	return nil
 }
 
-// placeOf is zero unless the machine is known to have a link in addr's subnet.
-func (s *site) placeOf(addr netip.Addr) placement {
-	return s.findPlace(func(p placement) bool { return p.address.Contains(addr) })
+// linkAddressFor is zero unless the machine is known to have a link in addr's subnet.
+func (s *site) linkAddressFor(addr netip.Addr) linkAddress {
+	return s.findLinkAddress(func(p linkAddress) bool { return p.address.Contains(addr) })
 }
 
-func (s *site) findPlace(matches func(placement) bool) placement {
+func (s *site) findLinkAddress(matches func(linkAddress) bool) linkAddress {
 	for _, l := range s.Links {
 		for _, address := range l.Addresses {
-			if p := (placement{l.Name, address}); address.Addr().IsGlobalUnicast() && matches(p) {
+			if p := (linkAddress{l.Name, address}); address.Addr().IsGlobalUnicast() && matches(p) {
 				return p
 			}
 		}
 	}
-	return placement{}
+	return linkAddress{}
 }
 
-func (s *site) placeRange(r *addressRange, ranges int) placement {
-	if p := s.placeOf(r.start); p.link != "" {
+// linkAddressForRange guesses, with a warning, if no link is known to have the range.
+func (s *site) linkAddressForRange(r *addressRange, ranges int) linkAddress {
+	if p := s.linkAddressFor(r.start); p.link != "" {
 		return p
 	}
 	links := slices.DeleteFunc(s.listening.links.texts(), func(link string) bool { return link == "lo" })
@@ -162,13 +163,13 @@ func (s *site) placeRange(r *addressRange, ranges int) placement {
 			address = addr
 		}
 	}
-	p := placement{link, netip.PrefixFrom(address, subnet.Bits())}
+	p := linkAddress{link, netip.PrefixFrom(address, subnet.Bits())}
 	s.report(r.at, warning, "no link is known to have this range, so the gateway is taken to be %s on %s; "+
 		"check the network's interface, subnet and address", p.address, spec.Quote(p.link))
 	return p
 }
 
-func (s *site) addNetwork(at place, name string, p placement, found *pb.Network) {
+func (s *site) addNetwork(at place, name string, p linkAddress, found *pb.Network) {
 	n := &network{link: p.link, address: p.address.Addr(), subnet: p.address.Masked(), found: found}
 	n.name = freeName(cmp.Or(label(name), notInName.ReplaceAllString(p.link, "-")), func(name spec.Name) bool { return s.Into.Network(name) != nil })
 	found.Name = string(n.name)
@@ -194,9 +195,9 @@ func (s *site) addPool(n *network, r *addressRange) {
 	if r.end.IsValid() {
 		s.amendDHCP(n, r.at, &pb.Dhcp{Pool: fmt.Sprint(r.start, "-", r.end)})
 	}
-	stranger := client{network: n}
-	s.checkIgnoring(stranger)
-	if !r.end.IsValid() || s.dhcp.ignores(stranger) || slices.Contains(r.only, known) {
+	unknownHost := client{network: n}
+	s.checkIgnoring(unknownHost)
+	if !r.end.IsValid() || s.dhcp.ignores(unknownHost) || slices.Contains(r.only, known) {
 		s.amendDHCP(n, r.at, &pb.Dhcp{Dynamic: new(false)})
 	}
 	for _, t := range r.only {
@@ -224,9 +225,9 @@ func (s *site) checkIgnoring(plain client) {
 }
 
 func (s *site) addPrefix(r *addressRange) {
-	p := s.placeOf(r.start)
+	p := s.linkAddressFor(r.start)
 	if hostPart.Contains(r.start) {
-		p = s.findPlace(func(p placement) bool { return p.link == r.link && p.address.Addr().Is6() })
+		p = s.findLinkAddress(func(p linkAddress) bool { return p.link == r.link && p.address.Addr().Is6() })
 	}
 	n := s.findNetwork(func(n *network) bool {
 		return n.link == cmp.Or(p.link, r.link) || slices.Contains(r.only, tag(n.link)) || n.pool != nil && r.label != "" && n.pool.label == r.label
@@ -256,8 +257,8 @@ func (s *site) addPrefix(r *addressRange) {
 	}
 }
 
-// addSwitches carries over the settings that turn a part of DHCP off.
-func (s *site) addSwitches() {
+// addDisablingSettings carries over the settings that turn a part of DHCP off.
+func (s *site) addDisablingSettings() {
 	for _, line := range s.take("no-dhcp-interface") {
 		for _, link := range textsOf(line.value) {
 			if n := s.networkOn(link); n != nil {
@@ -265,7 +266,8 @@ func (s *site) addSwitches() {
 			}
 		}
 	}
-	if noPing := s.take("no-ping"); noPing != nil {
+	noPing := s.take("no-ping")
+	if noPing != nil {
 		for _, n := range s.networks {
 			s.amendDHCP(n, noPing[0].at, &pb.Dhcp{Probe: new(false)})
 		}

@@ -106,7 +106,7 @@ func (r *addressRange) readAfterStart(text string) (err error) {
 	return err
 }
 
-// rank orders the ranges of one network, which serves by the first: the pool that a stranger gets, then any other, then a range without one.
+// rank orders the ranges of one network, which serves by the first: the pool that an unknown host gets, then any other, then a range without one.
 func (r *addressRange) rank() int {
 	switch {
 	case !r.end.IsValid():

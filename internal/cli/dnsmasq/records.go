@@ -19,7 +19,8 @@ var (
 
 	// Every machine's hosts file has these, and they mean nothing to another.
 	stockName = regexp.MustCompile(`^(localhost[46]?|ip6-[a-z]+|broadcasthost)$`)
-	ownName   = netip.MustParseAddr("127.0.1.1")
+	// Debian lists the machine's own name at this address.
+	debianHostAddress = netip.MustParseAddr("127.0.1.1")
 
 	textEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 )
@@ -113,7 +114,7 @@ func (s *site) readRecord(rs *records, line setting, mxTarget string) {
 	texts := textsOf(line.value)
 	switch line.name {
 	case "cname":
-		names, ttl := cutTTL(texts)
+		names, ttl := cutNumber(texts)
 		if len(names) < 2 {
 			s.report(line.at, skipped, "a cname has an alias and a target")
 			return
@@ -131,15 +132,15 @@ func (s *site) readRecord(rs *records, line setting, mxTarget string) {
 		target, port, priority, weight := nth(texts, 1), nth(texts, 2), nth(texts, 3), nth(texts, 4)
 		rs.add(line.at, name, spec.SRV, fmt.Sprint(cmp.Or(priority, "0"), " ", cmp.Or(weight, "0"), " ", cmp.Or(port, "1"), " ", cmp.Or(target, ".")))
 	case "mx-host":
-		fields, preference := cutTTL(texts)
+		fields, preference := cutNumber(texts)
 		rs.add(line.at, texts[0], spec.MX, cmp.Or(preference, "1")+" "+cmp.Or(nth(fields, 1), mxTarget))
 	default:
 		rs.add(line.at, texts[0], spec.PTR, nth(texts, 1))
 	}
 }
 
-// cutTTL takes a number off the end, if there is one.
-func cutTTL(texts []string) (rest []string, number string) {
+// cutNumber takes a number off the end, if there is one.
+func cutNumber(texts []string) (rest []string, number string) {
 	if last := len(texts) - 1; last > 0 && decimal.MatchString(texts[last]) {
 		return texts[:last], texts[last]
 	}
@@ -158,7 +159,7 @@ func textValue(texts []string) string {
 }
 
 func (s *site) readHostRecord(rs *records, line setting) {
-	texts, ttl := cutTTL(textsOf(line.value))
+	texts, ttl := cutNumber(textsOf(line.value))
 	names := slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return text == "" || isAddress(text) })
 	addresses := slices.DeleteFunc(texts, func(text string) bool { return !isAddress(text) })
 	if len(names) == 0 || len(addresses) == 0 || len(addresses) > 2 {
@@ -177,7 +178,7 @@ func (s *site) readHostRecord(rs *records, line setting) {
 func (s *site) readInterfaceName(rs *records, line setting) {
 	texts := textsOf(line.value)
 	link, _, _ := strings.Cut(nth(texts, 1), "/")
-	addr := s.findPlace(func(p placement) bool { return p.link == link && p.address.Addr().Is4() }).address.Addr()
+	addr := s.findLinkAddress(func(p linkAddress) bool { return p.link == link && p.address.Addr().Is4() }).address.Addr()
 	if n := s.networkOn(link); n != nil {
 		addr = n.address
 	}
@@ -191,7 +192,7 @@ func (s *site) readInterfaceName(rs *records, line setting) {
 
 func (s *site) readHostsFiles(rs *records, expand bool) {
 	for _, line := range s.lines.names.lines {
-		if line.addr == ownName || slices.ContainsFunc(line.aliases, stockName.MatchString) {
+		if line.addr == debianHostAddress || slices.ContainsFunc(line.aliases, stockName.MatchString) {
 			continue
 		}
 		suffix := s.domainAt(line.addr).name

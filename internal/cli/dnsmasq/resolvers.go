@@ -52,7 +52,8 @@ func (s *site) addResolvers() error {
 	for _, z := range f.zones {
 		s.addZone(f, z)
 	}
-	if line := s.take("cache-size").last(); line.name != "" {
+	line := s.take("cache-size").last()
+	if line.name != "" {
 		if size, err := strconv.ParseUint(parseField(line.value).text, 10, 32); err == nil {
 			s.amendDNS(f, line.at, &pb.Dns{CacheSize: new(uint32(size))})
 		} else {
@@ -162,7 +163,8 @@ func reverseName(addr netip.Addr) string {
 func (s *site) addMachinesResolvers(f *forwarding) error {
 	file := s.take("resolv-file").last()
 	path := cmp.Or(parseField(file.value).text, systemResolvers)
-	if s.take("no-resolv") != nil {
+	noResolv := s.take("no-resolv")
+	if noResolv != nil {
 		return nil
 	}
 	if err := s.follow(include{at: file.at, path: path, setting: "resolv.conf"}); err != nil {
@@ -177,7 +179,7 @@ func (s *site) addMachinesResolvers(f *forwarding) error {
 		case words[0] != "nameserver" || err != nil:
 		case addr.String() == "127.0.0.1" || addr == netip.IPv6Loopback() || n != nil && n.address == addr:
 			s.report(line.at, warning, "the gateway itself resolves through dnsmasq; give it another resolver before the switch")
-		case isFollowed && addr.IsLoopback(): // a stub, behind which only the agent looks
+		case isFollowed && addr.IsLoopback(): // a stub resolver, such as systemd-resolved's; the agent finds the servers behind it
 			f.followed = true
 		case isFollowed:
 			f.followed = true

@@ -1,10 +1,8 @@
 package dnsmasq
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -64,7 +62,7 @@ func (s *site) put(resources *pb.Spec) error {
 	return nil
 }
 
-// carry is put for what one line says.
+// carry calls put, and reports a refusal as a loss at the line that the resources came from.
 func (s *site) carry(at place, resources *pb.Spec) (accepted bool) {
 	err := s.put(resources)
 	if err != nil {
@@ -103,89 +101,6 @@ func overwrite(dst, src protoreflect.Message) {
 		}
 		return true
 	})
-}
-
-func (s *site) addHosts() error {
-	if err := s.findHosts(); err != nil {
-		return err
-	}
-	s.ignoreHosts()
-	s.pushHostnames()
-	reservations := s.reservations()
-	if err := s.put(&pb.Spec{Reservations: reservations}); err != nil {
-		return fmt.Errorf("the hosts do not fit the spec:\n%w", err)
-	}
-	for i, h := range s.hosts {
-		s.addOverrides(h, reservations[i])
-	}
-	return nil
-}
-
-func (s *site) networkOfHost(h *host) *network {
-	name := s.soleNetwork()
-	if h.address().IsValid() {
-		name = s.networkOf(h.address()).Name
-	}
-	return s.networks[slices.IndexFunc(s.networks, func(n *network) bool { return n.name.Key() == name.Key() })]
-}
-
-// clientOf is how dnsmasq sees a host that it may have a line for.
-func (s *site) clientOf(n *network, mac spec.MAC) client {
-	c := client{network: n}
-	if e := s.entryFor(mac, n.address); e != nil {
-		c.tags = append(slices.Clone(e.tags), known)
-	}
-	return c
-}
-
-// ignoreHosts carries over the lines with "ignore", and dhcp-ignore as far as it picks hosts that have a line.
-func (s *site) ignoreHosts() {
-	var listed []spec.MAC
-	for who, e := range s.served {
-		if e.ignore || s.dhcp.ignored.all != nil {
-			listed = append(listed, who.mac)
-		}
-	}
-	slices.SortFunc(listed, spec.MAC.Compare)
-	listed = slices.Compact(listed)
-
-	ignored := map[*network][]string{}
-	for _, n := range s.networks {
-		var at place
-		for _, mac := range listed {
-			if e := s.entryFor(mac, n.address); e != nil && (e.ignore || s.dhcp.ignores(s.clientOf(n, mac))) {
-				ignored[n] = append(ignored[n], mac.String())
-				at = cmp.Or(at, e.at)
-			}
-		}
-		if ignored[n] != nil && s.Into.Network(n.name).DHCP.Enabled {
-			s.amendDHCP(n, at, &pb.Dhcp{Ignore: ignored[n]})
-		}
-	}
-	s.hosts = slices.DeleteFunc(s.hosts, func(h *host) bool { return s.Into.Network(s.networkOfHost(h).name).DHCP.Ignores(h.mac) })
-}
-
-// pushHostnames tells hosts their names as dnsmasq does, unless some host would take a made-up name for its own.
-func (s *site) pushHostnames() {
-	renamed := map[*network]*host{}
-	named := map[*network]*host{}
-	for _, h := range slices.Backward(s.hosts) {
-		if h.renamed {
-			renamed[s.networkOfHost(h)] = h
-		} else {
-			named[s.networkOfHost(h)] = h
-		}
-	}
-	for _, n := range s.networks {
-		switch {
-		case named[n] == nil:
-		case renamed[n] == nil:
-			s.amendDHCP(n, named[n].at, &pb.Dhcp{PushHostname: true})
-		default:
-			s.report(renamed[n].at, warning, "no host of %s is told its name, since this one would take the made-up %s; "+
-				"name it, and set dhcp.push_hostname", spec.Quote(string(n.name)), spec.Quote(renamed[n].name))
-		}
-	}
 }
 
 // freeName returns the stem, cut to fit, with a number after it if it is taken.

@@ -34,6 +34,7 @@ func (x index[K]) add(e *entry) {
 	}
 }
 
+// last also forgets the entries that it passes, whose key has changed.
 func (x index[K]) last(key K) *entry {
 	for i, e := range slices.Backward(x.entries[key]) {
 		if x.keyOf(e) == key {
