@@ -150,6 +150,10 @@ reservations: [{name: a, mac: "@a", ipv6: "fd00::5"}]`,
 			want: dhcp + "}\ndns_records: [{name: any.a.example, host: '*.a.example', type: A, values: [10.0.0.5]}, {name: ads.example, host: ads.example, type: A, values: [0.0.0.0]}]",
 		},
 		{
+			name: "logging", file: pool + "log-queries", want: dhcp + "}",
+			losses: []string{"2: skipped: log-queries: the agent logs no queries"},
+		},
+		{
 			name: "resolvers", file: pool + "resolv-file=/etc/upstream\nserver=fd09::1#5353\nlocal=/ads.example/\nserver=10.0.0.1\nenable-tftp\nuser=nobody\nfrob",
 			want: dhcp + "}\ndns: {upstreams: ['[fd09::1]:5353', 192.0.2.54]}",
 			losses: []string{
