@@ -197,7 +197,8 @@ func TestTheResultIsValidAndNoAddressIsLostSilently(t *testing.T) {
 	lines := rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(slices.Concat(addresses, others, others[:4])), 1, 4), 1, 10)
 
 	rapid.Check(t, func(t *rapid.T) {
-		drawn, file := lines.Draw(t, "lines"), ""
+		drawn := lines.Draw(t, "lines")
+		file := ""
 		for _, fields := range drawn {
 			file += "dhcp-host=" + macs.Replace(strings.Join(fields, ",")) + "\n"
 		}

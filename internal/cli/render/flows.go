@@ -80,7 +80,8 @@ func scaled(n uint64) string {
 	if n < 1000 {
 		return fmt.Sprint(n, " ")
 	}
-	value, prefixes := float64(n)/1000, "kMGTPE"
+	value := float64(n) / 1000
+	prefixes := "kMGTPE"
 	for value >= 999.95 {
 		value /= 1000
 		prefixes = prefixes[1:]

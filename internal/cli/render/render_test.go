@@ -58,7 +58,8 @@ func moving() *pb.Status {
 
 func moved() *pb.Status {
 	s := moving()
-	s.Converged, s.Reservations[0] = true, &pb.ReservationStatus{Name: "db", State: applied, CurrentIp: "10.0.0.3"}
+	s.Converged = true
+	s.Reservations[0] = &pb.ReservationStatus{Name: "db", State: applied, CurrentIp: "10.0.0.3"}
 	return s
 }
 
@@ -115,7 +116,8 @@ func TestLongListsHideOnlyWhatIsApplied(t *testing.T) {
 		s.Reservations = append(s.Reservations, &pb.ReservationStatus{Name: fmt.Sprint("r", i), State: applied})
 		s.Forwards = append(s.Forwards, &pb.ForwardStatus{Name: fmt.Sprint("f", i), State: applied})
 	}
-	s.Forwards[99].State, s.Forwards[99].Reason = failed, "CONFLICT"
+	s.Forwards[99].State = failed
+	s.Forwards[99].Reason = "CONFLICT"
 	expect(t, view.Status(s), `
 failed, generation 1: 1 of 200 resources not applied
 
@@ -134,7 +136,8 @@ f99      -         -       -       0            failed: CONFLICT
 func TestEveryKindOfResourceIsListed(t *testing.T) {
 	fields := new(pb.Status).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
-		field, s := fields.Get(i), &pb.Status{}
+		field := fields.Get(i)
+		s := &pb.Status{}
 		if field.Message() == nil || field.Message().Fields().ByName("state") == nil {
 			continue
 		}

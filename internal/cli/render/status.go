@@ -22,7 +22,7 @@ func (v View) Status(s *pb.Status) string {
 	return strings.Join(slices.DeleteFunc(blocks, func(b string) bool { return b == "" }), "\n")
 }
 
-// firstLine is the headline and the number of warnings. That comes after a space, so that the words before it stay as they are.
+// firstLine is the headline and the number of warnings. The number comes last, so that a script can match the start.
 func (v View) firstLine(s *pb.Status) string {
 	headline := v.Headline(s)
 	if len(s.GetWarnings()) == 0 {
@@ -70,21 +70,32 @@ func (v View) list(l list) string {
 	return t.String() + summary
 }
 
+// networkLines gives a labelled line for each of a network's items. Of a long list it gives the start, unless all is asked for.
+func (v View) networkLines(label string, n *pb.NetworkStatus, items []string) string {
+	var b strings.Builder
+	for i, item := range items {
+		if i == longList && !v.All {
+			fmt.Fprintf(&b, "%s: %d more in %s (--all lists them)\n", label, len(items)-i, Line(n.GetName()))
+			break
+		}
+		fmt.Fprintf(&b, "%s: %s\n", label, item)
+	}
+	return b.String()
+}
+
 // routes says where the routed subnets lead.
 func (v View) routes(s *pb.Status) string {
 	var b strings.Builder
 	for _, n := range s.GetNetworks() {
-		for i, routed := range n.GetRoutedSubnets() {
-			if i == longList && !v.All {
-				fmt.Fprintf(&b, "routed: %d more in %s (--all lists them)\n", len(n.GetRoutedSubnets())-i, Line(n.GetName()))
-				break
-			}
-			fmt.Fprintf(&b, "routed: %s in %s", Line(routed.GetSubnet()), Line(n.GetName()))
+		var routes []string
+		for _, routed := range n.GetRoutedSubnets() {
+			route := routed.GetSubnet() + " in " + n.GetName()
 			if routed.GetVia() != "" {
-				fmt.Fprintf(&b, ", via %s", Line(routed.GetVia()))
+				route += ", via " + routed.GetVia()
 			}
-			b.WriteString("\n")
+			routes = append(routes, Line(route))
 		}
+		b.WriteString(v.networkLines("routed", n, routes))
 	}
 	return b.String()
 }
@@ -129,17 +140,15 @@ func (v View) counters(s *pb.Status) string {
 		for _, d := range n.GetDraining() {
 			fmt.Fprintf(&b, "draining: %s has %s of %s left\n", Line(d.GetIp()), count(int(d.GetFlows()), "flow"), Line(n.GetName()))
 		}
-		for i, h := range n.GetOverLimit() {
-			if i == longList && !v.All {
-				fmt.Fprintf(&b, "over its limit: %d more in %s (--all lists them)\n", len(n.GetOverLimit())-i, Line(n.GetName()))
-				break
-			}
+		var overLimit []string
+		for _, h := range n.GetOverLimit() {
 			host := h.GetIp()
 			if h.GetMac() != "" {
 				host += " from " + h.GetMac()
 			}
-			fmt.Fprintf(&b, "over its limit: %s in %s, %s dropped\n", Line(host), Line(n.GetName()), count(int(h.GetDrops()), "packet"))
+			overLimit = append(overLimit, fmt.Sprintf("%s in %s, %s dropped", Line(host), Line(n.GetName()), count(int(h.GetDrops()), "packet")))
 		}
+		b.WriteString(v.networkLines("over its limit", n, overLimit))
 	}
 	var drops []string
 	for _, d := range s.GetDrops() {
@@ -166,15 +175,13 @@ func (v View) notes(s *pb.Status) string {
 		for _, r := range n.GetRefused() {
 			fmt.Fprintf(&b, "refused: %s in %s, %s (%s)\n", Line(r.GetMac()), Line(n.GetName()), v.relative(r.GetTime()), Line(r.GetReason()))
 		}
-		conflicts := slices.Concat(n.GetPool().GetConflicts(), n.GetIpv6Pool().GetConflicts())
-		for i, c := range conflicts {
-			if i == longList && !v.All {
-				fmt.Fprintf(&b, "set aside: %d more in %s (--all lists them)\n", len(conflicts)-i, Line(n.GetName()))
-				break
-			}
-			fmt.Fprintf(&b, "set aside: %s in %s, used by %s, tried again %s\n", Line(c.GetIp()), Line(n.GetName()),
-				withReason(orElse(c.GetMac(), "another machine"), c.GetReason()), orElse(v.relative(c.GetUntil()), "later"))
+		var conflicts []string
+		for _, c := range slices.Concat(n.GetPool().GetConflicts(), n.GetIpv6Pool().GetConflicts()) {
+			user := withReason(orElse(c.GetMac(), "another machine"), c.GetReason())
+			retry := orElse(v.relative(c.GetUntil()), "later")
+			conflicts = append(conflicts, fmt.Sprintf("%s in %s, used by %s, tried again %s", Line(c.GetIp()), Line(n.GetName()), user, retry))
 		}
+		b.WriteString(v.networkLines("set aside", n, conflicts))
 	}
 	if a := s.GetActivity(); a.GetDriftRepairs() > 0 {
 		fmt.Fprintf(&b, "drift: repaired %s, last %s: %s\n",

@@ -13,7 +13,7 @@ import (
 
 const maxMergeDepth = 32
 
-// openByDefault are the fields whose default is the open choice, with what that is. One that has lost its value draws a warning.
+// openByDefault are the fields whose default is permissive, each with what that means. Such a key without a value draws a warning.
 var openByDefault = map[protoreflect.FullName]string{
 	"gwagent.v1.Spec.firewall":                       "all of its defaults are allow",
 	"gwagent.v1.Spec.firewall_rules":                 "there are no rules",
@@ -171,7 +171,8 @@ func (d *decoder) field(key, node *yaml.Node, field protoreflect.FieldDescriptor
 		})
 		into.message.Set(field, value)
 	default:
-		if value, ok := d.scalar(node, field, at); ok {
+		value, ok := d.scalar(node, field, at)
+		if ok {
 			into.message.Set(field, value)
 		}
 	}
@@ -193,7 +194,8 @@ func (d *decoder) list(node *yaml.Node, list protoreflect.List, field protorefle
 		case entry.Tag == "!!null":
 			d.report(entry, at, "has an empty entry")
 		case !holdsMessages:
-			if value, ok := d.scalar(entry, field, at); ok {
+			value, ok := d.scalar(entry, field, at)
+			if ok {
 				list.Append(value)
 				d.countIfMalformed(entry, field, at)
 			}

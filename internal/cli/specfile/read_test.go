@@ -26,9 +26,11 @@ func samples(tb testing.TB, dir string) map[string][]byte {
 	}
 	files := map[string][]byte{}
 	for _, path := range paths {
-		if files[filepath.Base(path)], err = os.ReadFile(path); err != nil {
+		data, err := os.ReadFile(path)
+		if err != nil {
 			tb.Fatal(err)
 		}
+		files[filepath.Base(path)] = data
 	}
 	return files
 }
