@@ -230,7 +230,7 @@ func TestJSON(t *testing.T) {
 		}
 		return text
 	}
-	expect(t, format(JSON{OneLine: true}, &pb.GetSpecResponse{}), `{"generation":"0","store_id":""}`+"\n")
+	expect(t, format(JSON{OneLine: true}, &pb.GetSpecResponse{}), `{"generation":"0","store_id":"","claims":[]}`+"\n")
 	expect(t, format(JSON{Sparse: true}, &pb.Lease{Hostname: "é\x1b\u009b\U000e0041"}), `
 {
   "hostname": "é\u001b\u009b\udb40\udc41"
