@@ -70,7 +70,7 @@ var nearest = byEachName(map[string]string{
 	"localise-queries":         "give each network its own answer with the networks of dns_records",
 	"synth-domain dynamic-host localmx selfmx naptr-record caa-record dns-rr": "dns_records has single names of the types A, AAAA, CNAME, TXT, SRV, MX and PTR",
 	"auth-zone auth-server auth-soa auth-sec-servers auth-peer auth-ttl":      "the agent answers no queries from the uplink; for other links, see dns.clients",
-	"log-queries log-dhcp": "the agent logs no queries or DHCP packets; see its metrics, and gwagent leases",
+	"log-queries log-dhcp": "the agent logs no queries, and of DHCP only the lease events; see its metrics",
 	"ra-param":             "advertisements follow the network's ipv6 and dhcp",
 })
 
