@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/gwagent/gwagent/internal/lab"
 	. "github.com/gwagent/gwagent/internal/lab/harness"
@@ -139,6 +140,9 @@ func TestARuleByAddressDrawsAWarningBeforeAndAfterItsHostMoves(t *testing.T) {
 	reply := gw.Apply(Reserved("db", MacA, "10.77.0.21"), byAddress)
 	Mentions(t, reply.GetStatus().GetWarnings()[0].GetMessage(), "10.77.0.20", "reservation:db")
 	Reads(t, "the new address", db.Lease().Address(), "10.77.0.21")
+	unconfirmed := Upserting(SSHToA) // which the start undoes
+	unconfirmed.ConfirmWithin = durationpb.New(time.Hour)
+	gw.Update(unconfirmed)
 	gw.Stop()
 	gw.Start()
 	Mentions(t, gw.WarnsOf("RULE_NAMES_ADDRESS"), "10.77.0.20", "has moved", "reservation:db")

@@ -75,6 +75,7 @@ func (a *Agent) undoAtStart(stored store.State) (store.State, error) {
 	if err != nil {
 		return stored, err
 	}
+	next.LeftBehind = delta.LeftBehind(stored.LeftBehind, a.dhcp.Hosts().Leased)
 	logWrite(a.Log, w, next.Generation, changes)
 	_ = a.save(next, delta) // the status reports it, and the next start would undo the same write
 	a.share(stored, next, delta)

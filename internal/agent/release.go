@@ -20,6 +20,9 @@ var (
 // Release takes back the leases that match, but for those on their host's reserved address, and returns them.
 func (a *Agent) Release(caller string, filter LeaseFilter) (released []*pb.Lease, err error) {
 	view := a.view()
+	if view.Gateway == nil { // DHCP may already have a first spec, and so list stored leases
+		return nil, ErrNoLease
+	}
 	matching, _ := view.Hosts.Leases(filter, math.MaxInt)
 	err = ErrNoLease
 	for _, l := range matching {

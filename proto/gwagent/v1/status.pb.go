@@ -924,7 +924,7 @@ type HostOverLimit struct {
 	Ip string `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
 	// How many packets were dropped.
 	Drops uint64 `protobuf:"varint,2,opt,name=drops,proto3" json:"drops,omitempty"`
-	// The MAC that sent them, whose address ip need not be. Set where dhcp.relays is.
+	// The MAC that sent them, which may have forged ip. Set only in a network that has dhcp.relays.
 	Mac           string `protobuf:"bytes,3,opt,name=mac,proto3" json:"mac,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -986,9 +986,9 @@ type PoolStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How many addresses the pool can hand out.
 	Size uint32 `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
-	// How many of them are leased, offered or set aside.
+	// How many of them are leased, offered or quarantined.
 	Used uint32 `protobuf:"varint,2,opt,name=used,proto3" json:"used,omitempty"`
-	// Addresses that are set aside because something else uses them.
+	// Addresses that are quarantined because something else uses them.
 	Conflicts     []*AddressConflict `protobuf:"bytes,3,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1706,7 +1706,7 @@ type FlowLogStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Lines written.
 	Lines uint64 `protobuf:"varint,1,opt,name=lines,proto3" json:"lines,omitempty"`
-	// Events that got no line, but for the drops above their rate.
+	// Events that got no line. Drops above their rate limit do not count.
 	Lost          uint64 `protobuf:"varint,2,opt,name=lost,proto3" json:"lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
