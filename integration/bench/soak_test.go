@@ -90,7 +90,7 @@ func (l *soakLoad) step() {
 	gw.Update(&pb.UpdateRequest{Delete: &pb.ResourceNames{Forwards: []string{name}}})
 
 	if slices.Contains(l.mover.Addresses(), l.reservation().GetIp()) {
-		l.moves = l.moves + 1
+		l.moves++
 		l.lastMove = time.Now()
 		gw.Update(&pb.UpdateRequest{Upsert: &pb.Spec{Reservations: []*pb.Reservation{l.reservation()}}})
 	} else if time.Since(l.lastMove) > *Patience {
