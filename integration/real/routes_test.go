@@ -38,7 +38,8 @@ func TestARouteThatLeadsPastTheUplinkIsNamed(t *testing.T) {
 				route delete default via 203.0.113.1 metric 0`)
 
 			gw.IP(strings.ReplaceAll(c.commands, "VERB", "add"))
-			Mentions(t, gw.WarnsOf("DEFAULT_ROUTE_ELSEWHERE"), c.route, "wan0")
+			Eventually(t, "the last route is named", func() bool { return strings.Contains(gw.WarnsOf("DEFAULT_ROUTE_ELSEWHERE"), c.route) })
+			Mentions(t, gw.WarnsOf("DEFAULT_ROUTE_ELSEWHERE"), "wan0")
 			e := gw.Explain("udp", "10.77.0.20", "198.51.100.7:9")
 			Equal(t, "the explained cause", e.GetReason(), "DEFAULT_ROUTE_ELSEWHERE")
 			Mentions(t, e.GetObstacles()[0].GetMessage(), c.route)
