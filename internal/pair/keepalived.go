@@ -35,13 +35,26 @@ func (m *Member) holdElections(ctx context.Context, paths []path) error {
 	var helpers sync.WaitGroup
 	helpers.Go(func() { m.readResults(results) })
 	helpers.Go(func() { m.keepBallot(ctx, s.ballot()) })
-	err = m.serve(ctx, "keepalived", "--dont-fork", "--dont-respawn", "--vrrp", "--log-console", "--no-syslog",
-		"--use-file", here+"/keepalived.conf", "--pid", here+"/keepalived.pid", "--vrrp_pid", here+"/vrrp.pid")
+	err = m.serve(ctx, "keepalived", m.keepalivedFlags(ctx)...)
 	stop()
 	_ = results.Close()
 	helpers.Wait()
 	m.update(func(s *situation) { s.elect("") })
 	return err
+}
+
+func (m *Member) keepalivedFlags(ctx context.Context) []string {
+	flags := []string{
+		"--dont-fork", "--dont-respawn", "--vrrp", "--log-console", "--no-syslog",
+		"--use-file", here + "/keepalived.conf", "--pid", here + "/keepalived.pid", "--vrrp_pid", here + "/vrrp.pid",
+	}
+	// Version 2.3 insists on locking /run/bfd.pid unless BFD is turned off. A build without BFD refuses that flag.
+	var help strings.Builder
+	_ = m.executeInto(ctx, &help, "keepalived", "--help") // if it cannot run, the start says why
+	if strings.Contains(help.String(), "--no_bfd") {
+		flags = append(flags, "--no_bfd")
+	}
+	return flags
 }
 
 // readResults takes lines such as: INSTANCE "path0" MASTER 100.

@@ -85,17 +85,18 @@ func (m *Member) execute(ctx context.Context, name string, args ...string) error
 }
 
 // executeInto is execute for a program whose output is needed.
-func (m *Member) executeInto(ctx context.Context, stdout io.Writer, name string, args ...string) error {
+func (m *Member) executeInto(ctx context.Context, all io.Writer, name string, args ...string) error {
 	// The kernel sends Pdeathsig when the thread ends that has started the program.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
 	var output lastLines
 	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Args[0] = cmd.Path // a keepalived that is unpacked, not installed, finds its build options by this
 	cmd.Dir = m.Dir
 	cmd.Env = append(cmd.Environ(), "NOTIFY_SOCKET=") // both programs would speak to systemd in the agent's name
-	cmd.Stdout = io.MultiWriter(stdout, &output)
-	cmd.Stderr = &output
+	cmd.Stdout = io.MultiWriter(all, &output)
+	cmd.Stderr = cmd.Stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setpgid: true} // so a Ctrl-C is the agent's alone
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	cmd.WaitDelay = stopTime
@@ -107,10 +108,11 @@ func (m *Member) executeInto(ctx context.Context, stdout io.Writer, name string,
 
 // serve is execute for a program that should never end.
 func (m *Member) serve(ctx context.Context, name string, args ...string) error {
-	if err := m.execute(ctx, name, args...); err != nil {
+	var output lastLines
+	if err := m.executeInto(ctx, &output, name, args...); err != nil {
 		return err
 	}
-	return errors.New("it has been stopped")
+	return fmt.Errorf("it has ended: %s", output.String()) // keepalived exits with 0 even when it refuses to start
 }
 
 // lastLines keeps the end of what is written to it.

@@ -15,12 +15,13 @@ mkdir /run/bin
 flock "$built" install -m 755 "$built"/* /run/bin # another run may be building
 
 # The packages' stock /etc, and what installing them would have added to it.
-mkdir /run/etc
+mkdir /run/etc /run/layers
 layers=/usr
 while [ -n "$programs" ]; do
 	tree=${programs##*:}
 	cp -R --remove-destination "$tree/etc/." /run/etc
-	layers=$tree/usr:$layers
+	ln -s "$tree" /run/layers # the list of layers may take only 255 bytes
+	layers=/run/layers/${tree##*/}/usr:$layers
 	programs=${programs%"$tree"}
 	programs=${programs%:}
 done
