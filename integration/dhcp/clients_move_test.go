@@ -121,7 +121,11 @@ func TestNetworkdMovesAfterALostRenewal(t *testing.T) {
 			gw.Apply(lateRebind, Reserved("db", MacA, "10.77.0.20"))
 			a.MovesTo("10.77.0.20")
 			Equal(t, "the NAK's xid", a.NthDHCP(dhcpv4.MessageTypeNak, 0).TransactionID, lost.TransactionID)
-			Reads(t, "the address in its next request", a.NthDHCP(dhcpv4.MessageTypeRequest, 0).RequestedIPAddress(), "10.77.0.20")
+			for _, request := range a.DHCPMessages(dhcpv4.MessageTypeRequest) {
+				if request.ClientIPAddr.Equal(lost.ClientIPAddr) {
+					t.Error("the host renewed again, so the NAK was not unasked")
+				}
+			}
 		})
 	}
 }

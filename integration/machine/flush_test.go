@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/nftables"
+
 	. "github.com/gwagent/gwagent/internal/lab/harness"
 	pb "github.com/gwagent/gwagent/proto/gwagent/v1"
 )
@@ -34,7 +36,7 @@ func TestAGapInTheTableIsHeardOfEvenAfterABurstOfOtherEvents(t *testing.T) {
 	thaw = gw.Agent.Freeze()
 	gw.Run("nft", "add table inet gwagent { flags dormant; }; add chain inet other tracked; add rule inet other tracked ct state new")
 	a.Receives(straight.Send())
-	gw.Run("nft", "add table inet gwagent")
+	wakeTheTable(gw)
 	thaw()
 
 	Eventually(t, "the flow is cut", func() bool {
@@ -43,6 +45,16 @@ func TestAGapInTheTableIsHeardOfEvenAfterABurstOfOtherEvents(t *testing.T) {
 	forbidden := straight.Send()
 	a.ReceivesOnly(x.ControlToA(), forbidden)
 	Equal(t, "the count of repairs", gw.Status().GetActivity().GetDriftRepairs(), 0)
+}
+
+// wakeTheTable clears the flag "dormant", for which nft 1.1 has no command.
+func wakeTheTable(gw *Gateway) {
+	gw.T.Helper()
+	Check(gw.T, gw.Lab.Gateway.Do(func() error {
+		var conn nftables.Conn
+		conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: "gwagent"})
+		return conn.Flush()
+	}))
 }
 
 // An event that the agent took for damage would make it judge every flow.

@@ -21,6 +21,7 @@ func TestTheRulesetOfASpecWithEverythingIsTheGoldenOne(t *testing.T) {
 	addEverythingsLinks(gw)
 	gw.Start()
 	gw.ApplySpec(everything(t))
+	gw.Stop()
 
 	listing := inStableOrder(gw.Run("nft", "--stateless", "list", "ruleset"))
 	if *updateGolden {
@@ -28,7 +29,17 @@ func TestTheRulesetOfASpecWithEverythingIsTheGoldenOne(t *testing.T) {
 	}
 	want, err := os.ReadFile(golden)
 	Check(t, err)
-	Equal(t, "the ruleset, which -args -update would accept", strings.Split(listing, "\n"), strings.Split(string(want), "\n"))
+	// Each version of nft has spellings of its own, so this machine's loads and lists both.
+	respelled := func(ruleset string) []string { return strings.Split(inStableOrder(loadAndList(gw, ruleset)), "\n") }
+	Equal(t, "the ruleset, which -args -update would accept", respelled(listing), respelled(string(want)))
+}
+
+// loadAndList puts a ruleset in the place of the kernel's, and returns how nft lists it.
+func loadAndList(gw *Gateway, ruleset string) string {
+	gw.T.Helper()
+	gw.Run("nft", "flush", "ruleset")
+	gw.Run("nft", "--file", gw.File("saved.nft", ruleset))
+	return gw.Run("nft", "--stateless", "list", "ruleset")
 }
 
 // everything is a spec that uses every field.

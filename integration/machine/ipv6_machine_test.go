@@ -146,10 +146,11 @@ func TestTheListedDualStackRulesetLoadsAgain(t *testing.T) {
 			&pb.FirewallRule{Name: "mixed", Direction: "egress", Action: "reject", Destinations: []string{"192.0.2.0/24", "2001:db8:1::/48", "2001:db8:3::1", "2001:db8:5::/64"}}))
 		gw.Stop()
 		saved := gw.Run("nft", "--stateless", "list", "ruleset")
-		gw.Run("nft", "flush", "ruleset")
-		gw.Run("nft", "--file", gw.File("saved.nft", saved))
+		reloaded := loadAndList(gw, saved)
 
-		Equal(t, "the listing", gw.Run("nft", "--stateless", "list", "ruleset"), saved)
+		// nft 1.1 does not always list a test of the family that the next test implies.
+		tersely := strings.NewReplacer("meta nfproto ipv6 ct original ip6", "ct original ip6").Replace
+		Equal(t, "the listing", tersely(reloaded), tersely(saved))
 		Reads(t, "the forward's target", a.Receives(x.Send(TCP, "[2001:db8::10]:2023")).To, m.Of("20", "22"))
 		Reads(t, "the source outside", x.Receives(a.Send(UDP, Peer6+":9")).From.Addr(), m.LeavesFrom)
 	})

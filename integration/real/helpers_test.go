@@ -49,7 +49,8 @@ func assignHelpers(gw *Gateway) {
 }
 
 // serveFiles runs vsftpd and tftpd-hpa with the files "small" and "large", and returns the latter, which no buffers can hold.
-func serveFiles(gw *Gateway, h *Host) (large []byte) {
+// Unless it is given the address, Debian 13's tftpd may answer from another of the host's.
+func serveFiles(gw *Gateway, h *Host, address string) (large []byte) {
 	t := gw.T
 	t.Helper()
 	large = make([]byte, 24<<20)
@@ -62,7 +63,7 @@ func serveFiles(gw *Gateway, h *Host) (large []byte) {
 		"ftp_username=nobody", "anon_root=" + dir, "seccomp_sandbox=NO", "",
 	}, "\n"))
 	Spawn(t, h.Namespace, exec.Command("vsftpd", config))
-	Spawn(t, h.Namespace, exec.Command("in.tftpd", "--foreground", "--ipv4", "--secure", dir))
+	Spawn(t, h.Namespace, exec.Command("in.tftpd", "--foreground", "--ipv4", "--address", address, "--secure", dir))
 	Eventually(t, "both servers listen", func() bool {
 		sockets := h.Run("ss", "--listening", "--numeric", "--tcp", "--udp")
 		return strings.Contains(sockets, ":21 ") && strings.Contains(sockets, ":69 ")
@@ -82,7 +83,7 @@ func fetchesEveryWay(client *Host, server string) {
 
 func TestHostsFetchFilesOnceTheManualsHelpersAreOn(t *testing.T) {
 	gw, a, _, x := TwoHosts(t, closedEgress, fileEgress)
-	serveFiles(gw, x)
+	serveFiles(gw, x, "198.51.100.7")
 
 	// Helpers are off by default (RFC 4787 REQ-10, RFC 5382 REQ-6).
 	Spawn(t, a.Namespace, exec.Command("curl", "tftp://198.51.100.7/small"))
@@ -99,7 +100,7 @@ func TestHostsFetchFilesOnceTheManualsHelpersAreOn(t *testing.T) {
 
 func TestAFileServerWorksBehindAForward(t *testing.T) {
 	gw, a, x := withHelpers(t, closedEgress, fileForwards)
-	serveFiles(gw, a)
+	serveFiles(gw, a, "10.77.0.20")
 	fetchesEveryWay(x, "203.0.113.10")
 }
 
@@ -141,7 +142,7 @@ func TestADataConnectionFollowsTheRulesOfItsControlConnection(t *testing.T) {
 				client, server = server, client
 				url = "ftp://203.0.113.10/large"
 			}
-			large := serveFiles(gw, server)
+			large := serveFiles(gw, server, "0.0.0.0")
 			download := stalledDownload(client, url, test.options...)
 			cutFlows := func() int { return len(gw.EntryIDs("--proto", "tcp", "--mark", "0x80000000")) }
 			unrelated := FirewallRules("name: smtp, direction: egress, action: drop, protocol: tcp, ports: 25")
