@@ -56,11 +56,13 @@ func BenchmarkUpdate(b *testing.B) {
 			return restoreIptables(gw, backend, iptablesRules(nthForward(fresh)))
 		})
 	}
+	rounds := fullOrQuick(11, 2)
+	nft, nftLarge := reloads(10_000), reloads(100_000)
+	interleave(rounds, nft, nftLarge) // before any agent runs: see BenchmarkApply
 	retarget, add := updates(10_000)
 	retargetLarge, addLarge := updates(100_000)
-	nft, nftLarge := reloads(10_000), reloads(100_000)
 	iptables := []*series{appends("nft"), appends("legacy")}
-	interleave(fullOrQuick(11, 2), retarget, add, nft, iptables[0], retargetLarge, addLarge, nftLarge, iptables[1])
+	interleave(rounds, retarget, add, iptables[0], retargetLarge, addLarge, iptables[1])
 
 	rows := func(verb string, small, large *series) {
 		table.row("ms to "+verb+" 1 of 10,000", small, nft, atMostTimes(0.1))
@@ -73,13 +75,19 @@ func BenchmarkUpdate(b *testing.B) {
 }
 
 // BenchmarkApply times loading many forwards where there are none.
+//
+// An agent runs only during its own sample: while it listens for nftables events, the kernel
+// builds one for each element that anybody else writes, in any network namespace.
 func BenchmarkApply(b *testing.B) {
 	table := newResults(b)
 	for _, count := range []int{10_000, 100_000} {
 		forwards := manyForwards(count)
-		gw := agentGateway(b)
+		gw := bareGateway(b)
 		spec := wideSpec(forwards)
 		ours := rested("gwagent", func() float64 {
+			gw.Start()
+			defer gw.Stop()
+			putSpec(gw, wideSpec())
 			defer putSpec(gw, wideSpec())
 			return millisecondsOf(func() { putSpec(gw, spec) })
 		})
