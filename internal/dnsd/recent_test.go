@@ -21,6 +21,37 @@ func (h *movingHost) Addresses(string) []netip.Addr {
 	return []netip.Addr{netip.AddrFrom4([4]byte{127, 1, 0, byte(h.Version())})}
 }
 
+// countedHost is a directory that counts how often it is asked.
+type countedHost struct {
+	movingHost
+	lookups atomic.Uint64
+}
+
+func (h *countedHost) Addresses(name string) []netip.Addr {
+	h.lookups.Add(1)
+	return h.movingHost.Addresses(name)
+}
+
+func TestRecentRepliesAreNotKeptForEver(t *testing.T) {
+	f, n, host := newFixture(t), app(), &countedHost{}
+	f.bufferLifetime = 10 * time.Millisecond
+	stopped := time.Now()
+	f.cache.now = func() time.Time { return stopped } // so that no reply expires
+	n.Hosts = host
+	f.configure([]Network{n})
+	conn := f.dial("udp", appHost, appDNS)
+	ask := func() { expect(t, conn, query("db.priv.", dns.TypeA), "NOERROR; db.priv. 5 IN A 127.1.0.0") }
+
+	ask()
+	first := host.lookups.Load()
+	for host.lookups.Load() == first {
+		if time.Since(stopped) > time.Minute {
+			t.Fatal("the first reply is still repeated")
+		}
+		ask()
+	}
+}
+
 func TestARepeatedQueryFollowsAMoveAndANewSpecAtOnce(t *testing.T) {
 	f, n, host := newFixture(t), app(), &movingHost{}
 	n.Hosts = host

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/gwagent/gwagent/internal/neighbour"
 	"github.com/gwagent/gwagent/internal/problem"
@@ -54,6 +55,8 @@ type Server struct {
 	conntrack  Conntrack
 	neighbours neighbour.Cache
 	serving    sync.WaitGroup
+	// bufferLifetime is how long a UDP socket's buffers and recent replies are kept.
+	bufferLifetime time.Duration
 
 	mu        sync.Mutex
 	quotas    map[spec.Name]*quotas
@@ -69,6 +72,8 @@ func New(log *slog.Logger, conntrack Conntrack) *Server {
 		cache:     newCache(),
 		conntrack: conntrack,
 		listeners: map[endpoint]*listener{},
+
+		bufferLifetime: time.Minute,
 	}
 }
 

@@ -3,7 +3,9 @@ package dnsd
 import (
 	"errors"
 	"net/netip"
+	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,9 +47,22 @@ type udpServer struct {
 	releases []func() // of its conntrack entries
 }
 
+// serveUDP starts afresh now and then, so that what a busy spell has taken of memory is given back.
 func (l *listener) serveUDP() error {
+	for {
+		err := l.serveUDPUntil(time.Now().Add(l.server.bufferLifetime))
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+	}
+}
+
+func (l *listener) serveUDPUntil(deadline time.Time) error {
 	socket, err := l.udp.SyscallConn()
 	if err != nil {
+		return err
+	}
+	if err := l.udp.SetReadDeadline(deadline); err != nil {
 		return err
 	}
 	s := &udpServer{listener: l, socket: socket}
