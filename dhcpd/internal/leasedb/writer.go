@@ -13,13 +13,16 @@ const (
 	gatherTime = 10 * time.Millisecond
 	// gatherPause is how long commits go without that wait, once one has brought no more leases.
 	gatherPause = time.Second
+	// enoughLeases ends that wait. A commit's ACKs leave in one burst, and a relay's socket holds only some 160.
+	enoughLeases = 32
 )
 
 // Writer commits leases in batches: those that come in during one sync share the next.
 type Writer struct {
 	commit func([]lease.Write) error
 	report func([]lease.Write, error)
-	ready  chan struct{}
+	ready  chan struct{} // there are writes
+	full   chan struct{} // there are enoughLeases
 
 	mu    sync.Mutex
 	queue []lease.Write
@@ -31,17 +34,17 @@ type Writer struct {
 
 // NewWriter returns a writer that passes each batch to commit, and then its outcome to report.
 func NewWriter(commit func([]lease.Write) error, report func([]lease.Write, error)) *Writer {
-	return &Writer{commit: commit, report: report, ready: make(chan struct{}, 1)}
+	return &Writer{commit: commit, report: report, ready: make(chan struct{}, 1), full: make(chan struct{}, 1)}
 }
 
 // Add queues writes, and never waits for the disk. Even with none, a commit follows.
 func (w *Writer) Add(writes ...lease.Write) {
 	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.queue = append(w.queue, writes...)
-	w.mu.Unlock()
-	select {
-	case w.ready <- struct{}{}:
-	default:
+	signal(w.ready)
+	if len(w.queue) >= enoughLeases {
+		signal(w.full)
 	}
 }
 
@@ -74,15 +77,22 @@ func (w *Writer) gather() {
 	if time.Since(w.lastCommit) > gatherTime/2 || time.Now().Before(w.gatherFrom) {
 		return
 	}
-	time.Sleep(gatherTime / 2)
+	if w.fillsWithin(gatherTime / 2) {
+		return
+	}
 	halfway := w.queued()
-	time.Sleep(gatherTime / 2)
-	if w.queued() == halfway {
+	if !w.fillsWithin(gatherTime/2) && w.queued() == halfway {
 		w.gatherFrom = time.Now().Add(gatherPause)
 	}
+}
+
+// fillsWithin waits for enoughLeases.
+func (w *Writer) fillsWithin(patience time.Duration) bool {
 	select {
-	case <-w.ready: // the coming commit takes those writes, so an empty one need not follow
-	default:
+	case <-w.full:
+		return true
+	case <-time.After(patience):
+		return false
 	}
 }
 
@@ -100,9 +110,25 @@ func (w *Writer) CommitBatch() (ok bool) {
 	w.mu.Lock()
 	batch := w.queue
 	w.queue = nil
+	unsignal(w.ready)
+	unsignal(w.full)
 	w.mu.Unlock()
 
 	err := w.commit(batch)
 	w.report(batch, err)
 	return err == nil
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func unsignal(c <-chan struct{}) {
+	select {
+	case <-c:
+	default:
+	}
 }

@@ -31,6 +31,24 @@ func TestASteadyStreamOfLeasesSharesCommits(t *testing.T) {
 	})
 }
 
+func TestAFastStreamIsNotHeldUpIntoBursts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, commits := running(t)
+		for range 1000 {
+			w.Add(lease.Write{})
+			time.Sleep(50 * time.Microsecond)
+			if waiting := w.queued(); waiting > enoughLeases {
+				t.Fatalf("%d leases wait for one commit", waiting)
+			}
+		}
+		time.Sleep(gatherTime)
+		synctest.Wait()
+		if len(commits) > 1000/enoughLeases+2 {
+			t.Errorf("%d commits", len(commits))
+		}
+	})
+}
+
 func TestAClientThatWaitsForEachLeaseIsHeldUpOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, commits := running(t)
