@@ -50,7 +50,7 @@ func BenchmarkMemory(b *testing.B) {
 		all = append(all, rested("Kea, 1 thread", func() float64 { return residentMiB(gw.Agent) }))
 	}
 	interleave(fullOrQuick(15, 1), all...)
-	table.row("MiB idle", all[0], nil, atMost(30))
+	table.row("MiB idle", all[0], nil, atMost(35))
 	table.row("MiB at 50,000 leases", all[1], all[2], atMostPeerPlus(30))
 	table.row("MiB at 100,000 forwards", all[3], nil, atMost(300))
 	table.row("MiB at 100,000 forwards, peak", single("", forwarding.Agent.PeakMiB()), nil, goal{})

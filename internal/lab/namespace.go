@@ -42,6 +42,8 @@ func newNamespace() (*Namespace, error) {
 }
 
 func (n *Namespace) close() {
+	// A closing TCP socket can keep the namespace for minutes, and its flows would slow every walk of conntrack's one shared table.
+	_ = n.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) })
 	n.Netlink.Close()
 	n.file.Close()
 }
