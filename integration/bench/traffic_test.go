@@ -29,6 +29,7 @@ type trafficPath struct {
 	sender, receiver *lab.Host
 	from, to         netip.Addr // as sent
 	seenFrom, seenTo netip.Addr // as received
+	outbound         bool
 }
 
 // trafficPathsOf returns the way in, through the busy forward, and the way out, through masquerade.
@@ -42,8 +43,8 @@ func trafficPathsOf(gw *Gateway, translates bool) []trafficPath {
 		Check(gw.T, outside.SetDefaultRoute(lab.Public))
 	}
 	return []trafficPath{
-		{gw, outside, inside, lab.Peer, public, lab.Peer, private},
-		{gw, inside, outside, private, lab.Peer, public, lab.Peer},
+		{gw, outside, inside, lab.Peer, public, lab.Peer, private, false},
+		{gw, inside, outside, private, lab.Peer, public, lab.Peer, true},
 	}
 }
 
@@ -90,7 +91,7 @@ func (p trafficPath) burst(newFlows bool) float64 {
 	for sent := 0; sent < burstPackets && time.Since(began) < burstTime; sent += len(batch) {
 		if newFlows {
 			for i, m := range batch {
-				binary.BigEndian.PutUint16(m.Buffers[0][ipv4.HeaderLen:], uint16(burstPort+1+sent+i))
+				p.setPorts(m.Buffers[0][ipv4.HeaderLen:], uint16(burstPort+1+sent+i))
 			}
 		}
 		_, err := conn.WriteBatch(batch, 0)
@@ -98,6 +99,15 @@ func (p trafficPath) burst(newFlows bool) float64 {
 	}
 	took := time.Since(began)
 	return float64(p.arrived()-before) / took.Seconds()
+}
+
+// setPorts gives a UDP header a flow of its own. Outbound flows also differ in their destination:
+// towards one, they would use up the public ports that many forwards leave free.
+func (p trafficPath) setPorts(header []byte, port uint16) {
+	binary.BigEndian.PutUint16(header, port)
+	if p.outbound {
+		binary.BigEndian.PutUint16(header[2:], port)
+	}
 }
 
 // packet fills the smallest Ethernet frame. The kernel completes its IP header; UDP needs no checksum.
