@@ -35,7 +35,7 @@ generate-into = for template in buf.gen.yaml buf.gen.derived.yaml; do \
 	$(MAKE) --no-print-directory provider && \
 	TFPLUGINDOCS=$(TFPLUGINDOCS) scripts/document-provider $(1)/$(PROVIDER)/docs
 
-.PHONY: build provider install package demo demo-pair test test-terraform test-releases record-release test-vm test-netboot fuzz bench lint generate check-generated clean
+.PHONY: build provider install package demo demo-pair test test-terraform test-releases record-release test-vm test-netboot fuzz bench bench-terraform lint generate check-generated clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o $(BINARY) ./cmd/gwagent
@@ -110,7 +110,9 @@ bench: export GWAGENT_TEST_PEERS := kea-dhcp4-server kea-admin dnsmasq-base ipta
 bench:
 	@scripts/fetch-test-programs >/dev/null
 	go test ./integration/bench -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h $(TESTFLAGS)
-	$(call with-tofu,-run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 2h)
+
+bench-terraform:
+	$(call with-tofu,-run '^$$' -bench . -benchtime 1x -timeout 1h)
 
 lint: $(GOLANGCI_LINT) $(BUF)
 	$(GOLANGCI_LINT) run

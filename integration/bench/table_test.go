@@ -30,6 +30,8 @@ type series struct {
 	name    string
 	samples []float64
 	take    func() float64
+	// apart is set if the samples were not taken in turn with those that they are compared with.
+	apart bool
 }
 
 func (s *series) add(sample float64) { s.samples = append(s.samples, sample) }
@@ -67,7 +69,7 @@ func interleave(rounds int, all ...*series) {
 
 // ratio compares round with round where it can, which cancels that drift.
 func ratio(ours, peer *series) float64 {
-	if len(ours.samples) != len(peer.samples) {
+	if peer.apart || len(ours.samples) != len(peer.samples) {
 		return ours.median() / peer.median()
 	}
 	var ratios series

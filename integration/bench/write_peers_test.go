@@ -59,6 +59,7 @@ func BenchmarkUpdate(b *testing.B) {
 	rounds := fullOrQuick(11, 2)
 	nft, nftLarge := reloads(10_000), reloads(100_000)
 	interleave(rounds, nft, nftLarge) // before any agent runs: see BenchmarkApply
+	nft.apart, nftLarge.apart = true, true
 	retarget, add := updates(10_000)
 	retargetLarge, addLarge := updates(100_000)
 	iptables := []*series{appends("nft"), appends("legacy")}

@@ -97,6 +97,9 @@ func (gw *crowdedGateway) cycles() []writeCycle {
 	rule := func(ports string) *pb.Spec {
 		return FirewallRules("name: new, direction: ingress, action: drop, protocol: tcp, ports: " + ports)
 	}
+	record := func(address string) *pb.Spec {
+		return &pb.Spec{DnsRecords: []*pb.DnsRecord{{Name: "new", Host: "new.example.org", Values: []string{address}}}}
+	}
 	moved := nthReservation(0)
 	moved.Ip = "10.77.2.30"
 	ends := &pb.Spec{Forwards: []*pb.Forward{gw.spec.GetForwards()[0], gw.spec.GetForwards()[len(gw.spec.GetForwards())-1]}}
@@ -116,6 +119,8 @@ func (gw *crowdedGateway) cycles() []writeCycle {
 		changeOf("the first and last forwards", otherEnds, ends),
 		lifeOf("a static NAT", staticNAT("10.77.2.50"), staticNAT("10.77.2.51"), &pb.ResourceNames{StaticNats: name}),
 		lifeOf("a firewall rule", rule("25"), rule("26"), &pb.ResourceNames{FirewallRules: name}),
+		lifeOf("a DNS record", record("10.77.2.60"), record("10.77.2.61"), &pb.ResourceNames{DnsRecords: name}),
+		changeOf("flow_log", FromYAML("flow_log: {drops: true}"), FromYAML("flow_log: {}")),
 		changeOf("firewall", FromYAML("firewall: {default_ingress: drop}"), FromYAML("firewall: {}")),
 		changeOf("dns", FromYAML("dns: {upstreams: 198.51.100.7}"), FromYAML("dns: {}")),
 		changeOf("nat", FromYAML("nat: {timeouts: {udp: 45s}}"), FromYAML("nat: {}")),
