@@ -49,7 +49,7 @@ func (m *mockAgent) WatchStatus(_ *pb.WatchStatusRequest, stream grpc.ServerStre
 		}
 	}
 	<-stream.Context().Done()
-	return nil
+	return stream.Context().Err() // as the agent does: its copy of a deadline can pass before the caller's
 }
 
 func (m *mockAgent) ListLeases(_ context.Context, r *pb.ListLeasesRequest) (*pb.ListLeasesResponse, error) {
