@@ -37,13 +37,13 @@ func inIPv4(headerWords, protocol byte, fragment uint16, payload []byte) []byte 
 	header[0] = 4<<4 | headerWords
 	header[ipv4Protocol] = protocol
 	binary.BigEndian.PutUint16(header[ipv4Fragment:], fragment)
-	return append(header, payload...)
+	return slices.Concat(header, payload)
 }
 
 func inIPv6(protocol byte, payload []byte) []byte {
 	header := make([]byte, neighbour.IPv6HeaderLen)
 	header[ipv6NextHeader] = protocol
-	return append(header, payload...)
+	return slices.Concat(header, payload)
 }
 
 func TestTheFiltersAcceptOnlyWhatTheServerReads(t *testing.T) {
