@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -66,10 +67,12 @@ func (p *Pair) Start(parts ...proto.Message) (active, standby *Member) {
 	return p.Settles()
 }
 
-// Settles waits until one is active and the other its standby, in sync and with the same generation.
+// Settles waits until one is active and the other its standby, in sync, and each has the generation that the other had.
+// While writes go on, two statuses may never show the same one.
 func (p *Pair) Settles() (active, standby *Member) {
 	p.T.Helper()
 	var seen [2]*pb.Status
+	var goal uint64 // the later generation, when they were first in sync
 	settled := false
 	defer func() {
 		for _, s := range seen {
@@ -90,7 +93,12 @@ func (p *Pair) Settles() (active, standby *Member) {
 				standby = m
 			}
 		}
-		settled = active != nil && standby != nil && seen[0].GetGeneration() == seen[1].GetGeneration()
+		if active == nil || standby == nil {
+			return false
+		}
+		first, second := seen[0].GetGeneration(), seen[1].GetGeneration()
+		goal = cmp.Or(goal, max(first, second))
+		settled = min(first, second) >= goal
 		return settled
 	})
 	return active, standby
