@@ -67,7 +67,7 @@ check 'two agents that are set up as the manual says become a pair' <<'END'
 	eventually is_in_sync
 	for machine in a b; do
 		pair_status $machine '[.warnings[].reason | select(. == "PAIR_PROGRAM_FAILED")] == []'
-		[ "$(systemctl status ${units[$machine]} | grep -cE '─ *[0-9]+ (keepalived|conntrackd)')" = 3 ]
+		[ "$(systemctl status ${units[$machine]} | grep -cE '─ *[0-9]+ /usr/sbin/(keepalived|conntrackd)')" = 3 ]
 	done
 	systemd-analyze security --threshold=30 gwagent >/dev/null
 END
